@@ -1,0 +1,138 @@
+"""The task network's last layer (§2.2.4): a distribution over any supported action space."""
+
+import math
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+IMPOSSIBLE = -1e9
+
+
+def sample_categorical(logits: Tensor, generator: torch.Generator | None) -> Tensor:
+    """Sample along the last axis. The noise is drawn on the CPU, so one generator serves every device."""
+    noise = torch.empty(logits.shape).exponential_(generator=generator).clamp(min=1e-20).to(logits.device)
+    return (logits - noise.log()).argmax(-1)
+
+
+class Actions(nn.Module, ABC):
+    """Actions are [..., dimension] tensors until `to_env`. The network supplies `size` numbers for each step."""
+
+    size: int
+
+    @abstractmethod
+    def parametrise(self, outputs: Tensor, allowed: Tensor) -> Tensor:
+        """The distribution's parameters, from `outputs` [..., size] and the action mask [..., size or 0]."""
+
+    @abstractmethod
+    def sample(self, parameters: Tensor, generator: torch.Generator | None) -> Tensor: ...
+
+    @abstractmethod
+    def mode(self, parameters: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def log_prob(self, parameters: Tensor, actions: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def entropy(self, parameters: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def to_env(self, actions: Tensor) -> NDArray[Any]:
+        """[batch, dimension] → members of the action space."""
+
+
+class Choices(Actions):
+    """Independent categorical choices, for Discrete, MultiDiscrete and MultiBinary spaces."""
+
+    exists: Tensor
+
+    def __init__(self, space: spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary) -> None:
+        super().__init__()
+        self.space = space
+        counts, self.starts = categories(space)
+        self.size = int(counts.sum())
+        exists = np.arange(counts.max()) < counts.reshape(-1, 1)  # [dimension, choice]
+        self.register_buffer("exists", torch.as_tensor(exists), persistent=False)
+
+    def parametrise(self, outputs: Tensor, allowed: Tensor) -> Tensor:
+        """Log-probabilities [..., dimension, choice]."""
+        if allowed.shape[-1]:
+            outputs = outputs.masked_fill(~allowed, IMPOSSIBLE)
+        padded = outputs.new_full((*outputs.shape[:-1], *self.exists.shape), 2 * IMPOSSIBLE)
+        return padded.masked_scatter(self.exists, outputs).log_softmax(-1)
+
+    def sample(self, parameters: Tensor, generator: torch.Generator | None) -> Tensor:
+        return sample_categorical(parameters, generator)
+
+    def mode(self, parameters: Tensor) -> Tensor:
+        return parameters.argmax(-1)
+
+    def log_prob(self, parameters: Tensor, actions: Tensor) -> Tensor:
+        return parameters.gather(-1, actions.unsqueeze(-1)).sum((-2, -1))
+
+    def entropy(self, parameters: Tensor) -> Tensor:
+        return -(parameters.exp() * parameters).sum((-2, -1))
+
+    def to_env(self, actions: Tensor) -> NDArray[Any]:
+        return (actions.cpu().numpy().reshape(-1, *self.starts.shape) + self.starts).astype(self.space.dtype)
+
+
+class Gaussian(Actions):
+    """For a Box. Where both bounds are finite, -1 and 1 stand for them, so exploration fits any units."""
+
+    def __init__(self, space: spaces.Box) -> None:
+        super().__init__()
+        self.space = space
+        self.size = math.prod(space.shape)
+        self.raw_log_std = nn.Parameter(torch.full((self.size,), -0.5))
+        low, high = space.low.astype(float), space.high.astype(float)
+        bounded = (low > -1e30) & (high < 1e30)
+        low, high = np.where(bounded, low, -1), np.where(bounded, high, 1)
+        self.centre, self.radius = (high + low) / 2, (high - low) / 2
+
+    @property
+    def log_std(self) -> Tensor:
+        return self.raw_log_std.clamp(-5, 1)
+
+    def parametrise(self, outputs: Tensor, allowed: Tensor) -> Tensor:
+        return outputs
+
+    def sample(self, parameters: Tensor, generator: torch.Generator | None) -> Tensor:
+        return parameters + self.log_std.exp() * torch.randn(parameters.shape, generator=generator).to(parameters)
+
+    def mode(self, parameters: Tensor) -> Tensor:
+        return parameters
+
+    def log_prob(self, parameters: Tensor, actions: Tensor) -> Tensor:
+        return torch.distributions.Normal(parameters, self.log_std.exp()).log_prob(actions).sum(-1)
+
+    def entropy(self, parameters: Tensor) -> Tensor:
+        return torch.distributions.Normal(parameters, self.log_std.exp()).entropy().sum(-1)
+
+    def to_env(self, actions: Tensor) -> NDArray[Any]:
+        values = self.centre + self.radius * actions.cpu().numpy().reshape(-1, *self.space.shape)
+        if not np.issubdtype(self.space.dtype, np.floating):
+            values = values.round()
+        return values.clip(self.space.low, self.space.high).astype(self.space.dtype)
+
+
+def categories(space: spaces.Space[Any]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """How many values each element of a discrete space takes, and the lowest of them."""
+    if isinstance(space, spaces.Discrete):
+        return np.array(space.n, np.int64), np.array(space.start, np.int64)
+    if isinstance(space, spaces.MultiDiscrete):
+        return space.nvec.astype(np.int64), space.start.astype(np.int64)
+    assert isinstance(space, spaces.MultiBinary)
+    return np.full(space.shape, 2), np.zeros(space.shape, np.int64)
+
+
+def actions_for(space: spaces.Space[Any]) -> Actions:
+    if isinstance(space, spaces.Box):
+        return Gaussian(space)
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
+        return Choices(space)
+    raise ValueError(f"cannot act in a {type(space).__name__} space: use Discrete, MultiDiscrete, MultiBinary or Box")

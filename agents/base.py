@@ -1,0 +1,74 @@
+"""The interface between an agent and the trainer."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from reconmem.agents.settings import AgentSettings
+from reconmem.agents.trees import tree_map
+from reconmem.memory.encoder import Encoder, Percept
+
+OPERATIONS = ("look", "working", "reconstructive", "output")
+LOOK, WORKING, RECONSTRUCTIVE, OUTPUT = range(4)
+
+State = Any  # tensors in nested tuples, each with the batch on its first axis
+Chooser = Callable[[int, Tensor], Tensor]  # (tick, the head's logits [batch, operation]) → operations [batch]
+
+
+class Thought(NamedTuple):
+    """What an agent makes of one environment step."""
+
+    outlook: Tensor  # [batch, outlook_size], for the critic; it must not depend on this step's operations
+    conclusion: Tensor  # [batch, conclusion_size], for the task network
+    operations: Tensor  # [batch, tick], filled up with OUTPUT
+    operation_logits: Tensor  # [batch, tick, operation]
+
+    @classmethod
+    def immediate(cls, features: Tensor) -> "Thought":
+        """The thought of an agent that has no operations to choose among."""
+        operations = features.new_zeros(len(features), 0, dtype=torch.long)
+        return cls(features, features, operations, features.new_zeros(len(features), 0, len(OPERATIONS)))
+
+
+class Agent(nn.Module, ABC):
+    """Turns a percept and a state into a thought and the next state. Subclasses set the two sizes."""
+
+    outlook_size: int
+    conclusion_size: int
+    max_operations = 0
+
+    def __init__(self, encoder: Encoder, settings: AgentSettings) -> None:
+        super().__init__()
+        self.encoder = encoder
+        self.sees_layout = settings.sees_layout
+        self.sight = nn.Linear(encoder.embedding_size + encoder.layout_size * self.sees_layout, settings.width)
+        self.lesions: frozenset[int] = frozenset()
+
+    def see(self, percept: Percept) -> Tensor:
+        """The trainable view [..., width] of frozen features. It is computed for all steps of a sequence at once."""
+        features = torch.cat([percept.embedding, percept.layout], -1) if self.sees_layout else percept.embedding
+        return self.sight(features).relu()
+
+    def initial_state(self, batch: int) -> State:
+        return ()
+
+    def reset(self, state: State, rows: Tensor) -> State:
+        """Begin new episodes in `rows`. Values are replaced, not multiplied, so neither NaN nor gradient survives."""
+        return tree_map(lambda old, new: old.index_copy(0, rows, new), state, self.initial_state(len(rows)))
+
+    @contextmanager
+    def lesioned(self, operations: Iterable[int]) -> Iterator[None]:
+        """Make `operations` return zeros."""
+        before, self.lesions = self.lesions, self.lesions.union(operations)
+        try:
+            yield
+        finally:
+            self.lesions = before
+
+    @abstractmethod
+    def step(self, seen: Tensor, percept: Percept, state: State, choose: Chooser) -> tuple[Thought, State]:
+        """One environment step, where `seen` is `see(percept)`. It may change `state` in place."""

@@ -1,0 +1,36 @@
+"""Agents with the same encoder and trainer, but no banks."""
+
+from torch import Tensor, cat, nn
+
+from reconmem.agents.base import Agent, Chooser, State, Thought
+from reconmem.agents.controller import Controller, ControllerState
+from reconmem.agents.settings import AgentSettings
+from reconmem.memory.encoder import Encoder, Percept
+
+
+class LstmAgent(Agent):
+    """The controller alone, ticking once a step."""
+
+    def __init__(self, encoder: Encoder, settings: AgentSettings) -> None:
+        super().__init__(encoder, settings)
+        self.controller = Controller(settings.width)
+        self.outlook_size = self.conclusion_size = 2 * settings.width
+
+    def initial_state(self, batch: int) -> ControllerState:
+        return self.controller.initial_state(batch)
+
+    def step(self, seen: Tensor, percept: Percept, state: State, choose: Chooser) -> tuple[Thought, State]:
+        y, state = self.controller(seen, state)
+        return Thought.immediate(cat([y, seen], 1)), state
+
+
+class MlpAgent(Agent):
+    """No memory at all."""
+
+    def __init__(self, encoder: Encoder, settings: AgentSettings) -> None:
+        super().__init__(encoder, settings)
+        self.hidden = nn.Linear(settings.width, settings.width)
+        self.outlook_size = self.conclusion_size = 2 * settings.width
+
+    def step(self, seen: Tensor, percept: Percept, state: State, choose: Chooser) -> tuple[Thought, State]:
+        return Thought.immediate(cat([self.hidden(seen).relu(), seen], 1)), state

@@ -1,0 +1,104 @@
+"""The checkpoint file: a zip of `model.json` and `tensors.safetensors`. It is data, and reading it runs no code."""
+
+import json
+import os
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.torch
+from gymnasium import spaces
+from torch import Tensor
+
+FORMAT = "reconmem checkpoint"
+VERSION = 1
+DESCRIPTION, TENSORS = "model.json", "tensors.safetensors"
+MAX_DESCRIPTION_BYTES = 2**28
+AnyPath = str | os.PathLike[str]
+
+
+def zip_path(path: AnyPath) -> Path:
+    """Stable-Baselines3's callbacks name a checkpoint both with and without its `.zip`."""
+    return Path(os.fspath(path).removesuffix(".zip") + ".zip")
+
+
+def write(path: AnyPath, description: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+    """All or nothing: until the new file is whole and on disk, the old one stays."""
+    target = zip_path(path)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    partial = target.with_suffix(".zip.partial")
+    text = json.dumps({"format": FORMAT, "version": VERSION, **description}, default=np.generic.item)
+    data = safetensors.torch.save({name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()})
+    try:
+        with partial.open("wb") as file:
+            with zipfile.ZipFile(file, "w") as archive:
+                archive.writestr(DESCRIPTION, text, zipfile.ZIP_DEFLATED)
+                archive.writestr(TENSORS, data)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def read(path: AnyPath) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    source = Path(path) if Path(path).is_file() else zip_path(path)
+    try:
+        with zipfile.ZipFile(source) as archive:
+            if archive.getinfo(DESCRIPTION).file_size > MAX_DESCRIPTION_BYTES:
+                raise ValueError(f"{source} has a {DESCRIPTION} of over {MAX_DESCRIPTION_BYTES >> 20} MiB")
+            description = json.loads(archive.read(DESCRIPTION))
+            if description["format"] != FORMAT:
+                raise KeyError(FORMAT)
+            if description["version"] > VERSION:
+                raise ValueError(
+                    f"{source} has format version {description['version']}, and this reconmem reads up to "
+                    f"{VERSION}: upgrade it"
+                )
+            return description, safetensors.torch.load(archive.read(TENSORS))
+    except (KeyError, TypeError) as error:
+        raise ValueError(f"{source} is not a reconmem checkpoint") from error
+    except (zipfile.BadZipFile, zlib.error, json.JSONDecodeError, safetensors.SafetensorError) as error:
+        raise ValueError(f"{source} is damaged, cut short or not a checkpoint ({error})") from error
+
+
+def describe_space(space: spaces.Space[Any]) -> dict[str, Any]:
+    """A flat space as JSON."""
+    if isinstance(space, spaces.Dict):
+        return {"type": "Dict", "parts": {name: describe_space(part) for name, part in space.items()}}
+    description = {"shape": space.shape, "dtype": str(space.dtype)}
+    if isinstance(space, spaces.Box):
+        return {"type": "Box", **description, "low": _compact(space.low), "high": _compact(space.high)}
+    if isinstance(space, spaces.Discrete):
+        return {"type": "Discrete", **description, "n": space.n, "start": space.start}
+    if isinstance(space, spaces.MultiDiscrete):
+        return {"type": "MultiDiscrete", **description, "n": _compact(space.nvec), "start": _compact(space.start)}
+    assert isinstance(space, spaces.MultiBinary)
+    return {"type": "MultiBinary", **description, "n": space.n}
+
+
+def build_space(description: dict[str, Any]) -> spaces.Space[Any]:
+    def array(name: str) -> Any:
+        return np.broadcast_to(np.array(description[name], description["dtype"]), description["shape"]).copy()
+
+    match description["type"]:
+        case "Dict":
+            return spaces.Dict([(name, build_space(part)) for name, part in description["parts"].items()])
+        case "Box":
+            return spaces.Box(array("low"), array("high"), dtype=description["dtype"])
+        case "Discrete":
+            return spaces.Discrete(description["n"], start=description["start"], dtype=description["dtype"])
+        case "MultiDiscrete":
+            return spaces.MultiDiscrete(array("n"), description["dtype"], start=array("start"))
+        case "MultiBinary":
+            return spaces.MultiBinary(description["n"])
+    raise ValueError(f"the checkpoint has a space of unknown type {description['type']!r}")
+
+
+def _compact(values: Any) -> Any:
+    """One value if all are alike. Infinities become strings, which JSON has and NumPy reads back."""
+    if values.dtype.kind == "f":
+        values = np.where(np.isinf(values), values.astype(str), values.astype(object))
+    return values.flat[0] if (values == values.flat[0]).all() else values.tolist()

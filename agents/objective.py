@@ -1,0 +1,56 @@
+"""The loss: PPO with one probability ratio for each environment step, over its operations and its action."""
+
+import torch
+from torch import Tensor
+
+from reconmem.agents import head
+from reconmem.agents.policy import Decision, MemoryPolicy
+from reconmem.agents.rollout import Minibatch
+from reconmem.agents.settings import PPOSettings
+
+MAX_LOG_RATIO = 10
+
+
+def replay(policy: MemoryPolicy, batch: Minibatch) -> Decision:
+    """Run the agent again over `batch`, with the operations that it chose then. This uses up `batch.state`."""
+    choosers = [head.replayed(operations) for operations in batch.steps.operations]
+    return policy.unroll(batch.steps.situation, batch.state, choosers)[0]
+
+
+def step_log_prob(policy: MemoryPolicy, decision: Decision, actions: Tensor, released: bool) -> Tensor:
+    log_prob = policy.actions.log_prob(decision.distribution, actions)
+    return log_prob + head.log_prob(decision.thought) if released else log_prob
+
+
+def ppo_loss(
+    policy: MemoryPolicy, batch: Minibatch, settings: PPOSettings, clip_range: float, released: bool
+) -> tuple[Tensor, dict[str, float]]:
+    """Return the loss, and its parts under Stable-Baselines3's names."""
+
+    def mean(values: Tensor) -> Tensor:
+        return (values * batch.weights).sum()
+
+    decision = replay(policy, batch)
+    log_ratio = step_log_prob(policy, decision, batch.steps.actions, released) - batch.steps.log_prob
+    log_ratio = log_ratio.clamp(-MAX_LOG_RATIO, MAX_LOG_RATIO)
+    ratio = log_ratio.exp()
+    clipped = ratio.clamp(1 - clip_range, 1 + clip_range)
+    parts = {
+        "policy_gradient_loss": -mean(torch.minimum(ratio * batch.advantages, clipped * batch.advantages)),
+        "value_loss": mean(((decision.value - batch.returns) / policy.critic.deviation).square()),
+        "entropy_loss": -mean(policy.actions.entropy(decision.distribution)),
+        "approx_kl": mean(ratio - 1 - log_ratio),
+        "clip_fraction": mean(ratio != clipped),
+    }
+    loss = (
+        parts["policy_gradient_loss"]
+        + settings.vf_coef * parts["value_loss"]
+        + settings.ent_coef * parts["entropy_loss"]
+    )
+    if policy.agent.max_operations and released:
+        parts["head_entropy_loss"] = -mean(head.entropy(decision.thought))
+        loss = loss + settings.head_ent_coef * parts["head_entropy_loss"]
+    elif policy.agent.max_operations:
+        parts["head_imitation_loss"] = mean(head.imitation_loss(decision.thought))
+        loss = loss + 0.1 * parts["head_imitation_loss"]
+    return loss, {name: part.item() for name, part in {**parts, "loss": loss}.items()}

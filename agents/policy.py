@@ -1,0 +1,135 @@
+"""An agent between an observation space and an action space, with its task network and critic."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from reconmem.agents import head
+from reconmem.agents.actions import Choices, actions_for
+from reconmem.agents.base import Agent, Chooser, State, Thought
+from reconmem.agents.critic import Critic
+from reconmem.agents.observations import Batch, ObservationReader
+from reconmem.agents.settings import AgentSettings
+from reconmem.agents.trees import tree_index, tree_leaves, tree_map, tree_stack
+from reconmem.envs.adapters import ACTION_MASK, flatten_observation
+from reconmem.memory.encoder import Encoder, Percept
+
+
+class Situation(NamedTuple):
+    """All that an agent is given on one step."""
+
+    percept: Percept
+    allowed: Tensor  # [batch, choice], the action mask
+    starts: Tensor  # [batch], true where an episode begins
+
+
+class Decision(NamedTuple):
+    """Each has the leading axes [time, batch]."""
+
+    thought: Thought
+    distribution: Tensor  # the parameters of the action's distribution
+    value: Tensor
+
+
+class MemoryPolicy(nn.Module):
+    def __init__(
+        self,
+        agent_class: type[Agent],
+        observation_space: spaces.Space[Any],
+        action_space: spaces.Space[Any],
+        settings: AgentSettings,
+    ) -> None:
+        super().__init__()
+        self.reader = ObservationReader(observation_space, settings.channels)
+        self.actions = actions_for(action_space)
+        for part in self.reader.parts:
+            fits = isinstance(self.actions, Choices) and np.prod(part.raw_shape) == self.actions.size
+            if part.name == ACTION_MASK and not fits:
+                raise ValueError(f"{ACTION_MASK} has shape {part.raw_shape}, which does not fit {action_space}")
+        self.agent = agent_class(Encoder.for_shapes(self.reader.shapes).requires_grad_(False), settings)
+        hidden = 2 * settings.width
+        last = nn.Linear(hidden, self.actions.size)
+        with torch.no_grad():
+            last.weight.mul_(0.1)
+            last.bias.zero_()
+        self.task_network = nn.Sequential(nn.Linear(self.agent.conclusion_size, hidden), nn.ReLU(), last)
+        self.critic = Critic(self.agent.outlook_size, hidden)
+
+    @property
+    def device(self) -> torch.device:
+        return self.agent.sight.weight.device
+
+    @torch.no_grad()
+    def perceive(self, batch: Batch, starts: NDArray[np.bool_]) -> Situation:
+        percept = self.agent.encoder([tensor.to(self.device) for tensor in self.reader.inputs(batch)])
+        allowed = self.reader.allowed_actions(batch).to(self.device)
+        return Situation(percept, allowed, torch.tensor(starts, dtype=torch.bool, device=self.device))
+
+    def unroll(self, situations: Situation, state: State, choosers: Sequence[Chooser]) -> tuple[Decision, State]:
+        """Run the agent over `situations` [time, batch, ...]. Acting and replaying both come through here."""
+        thoughts = []
+        for time, (seen, choose) in enumerate(zip(self.agent.see(situations.percept), choosers, strict=True)):
+            starting = situations.starts[time].nonzero().squeeze(1)
+            if len(starting):
+                state = self.agent.reset(state, starting)
+            thought, state = self.agent.step(seen, tree_index(situations.percept, time), state, choose)
+            thoughts.append(thought)
+        thought = tree_stack(thoughts)
+        distribution = self.actions.parametrise(self.task_network(thought.conclusion), situations.allowed)
+        return Decision(thought, distribution, self.critic(thought.outlook)), state
+
+    @torch.no_grad()
+    def decide(self, situation: Situation, state: State, choose: Chooser) -> tuple[Decision, State]:
+        """One step, with no time axis. It may change `state` in place."""
+        decision, state = self.unroll(tree_index(situation, None), state, [choose])
+        return tree_index(decision, 0), state
+
+    @torch.no_grad()
+    def act(
+        self,
+        situation: Situation,
+        state: State,
+        deterministic: bool,
+        generator: torch.Generator | None = None,
+    ) -> tuple[NDArray[Any], Thought, State]:
+        """One step with the head free, as in use. It may change `state` in place."""
+        decision, state = self.decide(situation, state, head.likeliest if deterministic else head.sampled(generator))
+        distribution = decision.distribution
+        actions = self.actions.mode(distribution) if deterministic else self.actions.sample(distribution, generator)
+        return self.actions.to_env(actions), decision.thought, state
+
+    def predict(
+        self, observation: Any, state: State | None, episode_start: Any, deterministic: bool
+    ) -> tuple[NDArray[Any], State]:
+        """Stable-Baselines3's `predict`, for one observation or a batch. The caller's `state` is left as it was."""
+        batch, is_single = self._as_batch(observation)
+        rows = len(next(iter(batch.values())))
+        starts = np.zeros(rows, bool) if episode_start is None else np.asarray(episode_start, bool).reshape(-1)
+        state = self.agent.initial_state(rows) if state is None else tree_map(torch.clone, state)
+        for name, array in [("episode_start", starts), *(("state", tensor) for tensor in tree_leaves(state))]:
+            if len(array) != rows:
+                raise ValueError(f"{name} is for {len(array)} environments, but the observation is for {rows}")
+        actions, _, state = self.act(self.perceive(batch, starts), state, deterministic)
+        return actions[0] if is_single else actions, state
+
+    def _as_batch(self, observation: Any) -> tuple[Batch, bool]:
+        given = flatten_observation(observation)
+        batch, leading = {}, set()
+        for part in self.reader.parts:
+            if part.name not in given:
+                raise ValueError(f"the observation has no {part.name!r}: make the environment with reconmem.make_env")
+            values = np.asarray(given[part.name])
+            if part.raw_shape not in (values.shape, values.shape[1:]):
+                raise ValueError(f"{part.name!r} has shape {values.shape}, not {part.raw_shape} or a batch of those")
+            if not np.isfinite(values).all():
+                raise ValueError(f"{part.name!r} is not finite")
+            leading.add(values.shape[: values.ndim - len(part.raw_shape)])
+            batch[part.name] = values.reshape(-1, *part.raw_shape)
+        if len(leading) > 1:
+            raise ValueError("the parts of the observation have different batch sizes")
+        return batch, leading == {()}

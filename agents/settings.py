@@ -1,0 +1,136 @@
+"""Every setting of an agent and of its training. These classes are also the command line and its help."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any, Literal, TypeVar, get_args
+
+from reconmem.errors import unknown
+
+Read = Literal["look", "working", "reconstructive"]
+Channels = Literal["auto", "first", "last"]
+Schedule = Callable[[float], float]
+Settings = TypeVar("Settings", "AgentSettings", "PPOSettings")
+
+
+@dataclass(frozen=True)
+class AgentSettings:
+    """The network. In Python, these are `policy_kwargs`."""
+
+    width: int = 64
+    """Units in each of the controller's two layers."""
+    working_capacity: int = 64
+    """Embeddings that working memory holds."""
+    reconstructive_capacity: int = 16
+    """Traces that the reconstructive bank holds."""
+    recalled: int = 2
+    """Traces that one reconstructive read decodes and mixes."""
+    max_operations: int = 2
+    """Looks and reads allowed in one environment step before the output is forced."""
+    sees_layout: bool = True
+    """Show the controller where things are in the present picture, not only its embedding."""
+    channels: Channels = "auto"
+    """Which axis of a three-axis Box holds the channels."""
+
+    def __post_init__(self) -> None:
+        for name in ("width", "working_capacity", "reconstructive_capacity", "recalled", "max_operations"):
+            check_range(name, getattr(self, name), 1, whole=True)
+        check_flag("sees_layout", self.sees_layout)
+        if self.channels not in get_args(Channels):
+            raise unknown("channels setting", self.channels, get_args(Channels))
+
+
+@dataclass(frozen=True)
+class PPOSettings:
+    """The training. In Python, these are keyword arguments of `MemoryPPO`."""
+
+    n_envs: int = 64
+    """Copies of the environment to run, when it is given by id."""
+    n_steps: int | None = None
+    """Steps of each environment in a rollout. By default, enough for 1,024 in all and one gradient window."""
+    gradient_window: int = 16
+    """Steps that gradients flow back through the controller. Reads reach memories of any age."""
+    batch_size: int = 512
+    """Environment steps in a minibatch, rounded to whole gradient windows."""
+    n_epochs: int = 2
+    """Passes over each rollout."""
+    learning_rate: float = 1.5e-3
+    """Adam's step size."""
+    anneal: bool = True
+    """Lower a constant learning rate linearly to a tenth over the second half of the run."""
+    gamma: float = 0.99
+    """Discount for each environment step. Ticks are not discounted."""
+    gae_lambda: float = 0.8
+    """Trades bias for variance in the advantages."""
+    clip_range: float = 0.2
+    """PPO's limit on the probability ratio of a step: its operations and its action together."""
+    normalize_advantage: bool = True
+    """Standardise each rollout's advantages."""
+    ent_coef: float = 0.02
+    """Weight of the action's entropy."""
+    head_ent_coef: float = 0.01
+    """Weight of the entropy of the four-way head."""
+    vf_coef: float = 0.5
+    """Weight of the critic's loss."""
+    max_grad_norm: float = 1.0
+    """Limit on the gradient's norm."""
+    target_kl: float | None = None
+    """Leave a rollout early once the policy has moved 1.5 times this far."""
+    bootstrap_truncation: bool = True
+    """Treat a truncated episode as cut short. Turn off if the environment reports its true end as truncation."""
+    operation_cost: float = 0.1
+    """Charge for a look or read, as a share of the mean absolute reward of a step. No reported return includes it."""
+    routine: tuple[Read, ...] = ("reconstructive", "working")
+    """Operations run on every step of the warm-up. With none, the head is free from the start."""
+    release_usefulness: float = 0.5
+    """The warm-up ends when `head/read_usefulness` reaches this."""
+    max_warmup: float = 0.6
+    """Share of the run after which the warm-up ends regardless."""
+    pretrain_steps: int = 8192
+    """Steps of random play gathered to pre-train the encoder."""
+    pretrain_updates: int = 600
+    """Gradient steps of encoder pre-training."""
+
+    def __post_init__(self) -> None:
+        for name in ("n_envs", "gradient_window", "batch_size", "n_epochs", "pretrain_steps"):
+            check_range(name, getattr(self, name), 1, whole=True)
+        check_range("pretrain_updates", self.pretrain_updates, 0, whole=True)
+        for name in ("learning_rate", "gamma", "gae_lambda", "max_warmup"):
+            check_range(name, getattr(self, name), 0, 1)
+        for name in ("clip_range", "ent_coef", "head_ent_coef", "vf_coef", "operation_cost", "release_usefulness"):
+            check_range(name, getattr(self, name), 0, 1000)
+        check_range("max_grad_norm", self.max_grad_norm, 0)
+        for name in ("anneal", "normalize_advantage", "bootstrap_truncation"):
+            check_flag(name, getattr(self, name))
+        if self.n_steps is not None:
+            check_range("n_steps", self.n_steps, 1, whole=True)
+        if self.target_kl is not None:
+            check_range("target_kl", self.target_kl, 0)
+        if isinstance(self.routine, str):
+            raise ValueError(f"routine must be a list of operations, such as [{self.routine!r}]")
+        object.__setattr__(self, "routine", tuple(self.routine))
+        for operation in self.routine:
+            if operation not in get_args(Read):
+                raise unknown("operation", operation, get_args(Read))
+
+
+def from_mapping(settings_class: type[Settings], values: Mapping[str, Any]) -> Settings:
+    known = [field.name for field in dataclasses.fields(settings_class)]
+    for name in values:
+        if name not in known:
+            raise unknown("setting", name, known)
+    return settings_class(**values)
+
+
+def check_range(name: str, value: Any, low: float, high: float = math.inf, whole: bool = False) -> None:
+    is_number = isinstance(value, Integral if whole else Real) and not isinstance(value, bool)
+    if not (is_number and low <= value <= high and math.isfinite(value)):  # type: ignore[operator]
+        bounds = f"from {low:,} to {high:,}" if high < math.inf else f"of at least {low:,}"
+        raise ValueError(f"{name} must be a {'whole ' if whole else ''}number {bounds}, not {value!r}")
+
+
+def check_flag(name: str, value: object) -> None:
+    if not isinstance(value, bool):
+        raise ValueError(f"{name} must be true or false, not {value!r}")

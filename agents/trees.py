@@ -1,0 +1,33 @@
+"""Work on all the tensors in nested tuples at once. Agents' states and percepts are such trees."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+Tree = TypeVar("Tree")
+
+
+def tree_map(function: Callable[..., Tensor], tree: Tree, *others: Tree) -> Tree:
+    node: Any = tree
+    if isinstance(node, Tensor):
+        return function(node, *others)  # type: ignore[return-value]
+    children = [tree_map(function, *parts) for parts in zip(node, *others, strict=True)]  # type: ignore[call-overload]
+    return node._make(children) if hasattr(node, "_make") else type(node)(children)
+
+
+def tree_leaves(tree: Any) -> Iterator[Tensor]:
+    if isinstance(tree, Tensor):
+        yield tree
+    else:
+        for child in tree:
+            yield from tree_leaves(child)
+
+
+def tree_index(tree: Tree, index: Any) -> Tree:
+    return tree_map(lambda tensor: tensor[index], tree)
+
+
+def tree_stack(trees: Sequence[Tree]) -> Tree:
+    return tree_map(lambda *tensors: torch.stack(tensors), *trees)

@@ -1,0 +1,46 @@
+"""When to release the head.
+
+A head that is free from the start gives up reading before its reads are any good. So training begins with a fixed
+routine, which the head imitates, and hands over once the reads are seen to earn reward.
+"""
+
+from dataclasses import dataclass
+
+import torch
+
+from reconmem.agents.base import LOOK, RECONSTRUCTIVE, WORKING
+from reconmem.agents.objective import replay
+from reconmem.agents.policy import MemoryPolicy
+from reconmem.agents.rollout import Rollout
+
+MAX_IMPORTANCE = 10
+SMOOTHING = 0.7
+
+
+@dataclass
+class Warmup:
+    released: bool = False
+    gain: float = 0.0  # smoothed, as is `stake`
+    stake: float = 0.0
+    probes: int = 0
+
+    @property
+    def usefulness(self) -> float:
+        """The reward that the reads earn, as a share of the reward that the critic cannot foresee."""
+        return self.gain / self.stake if self.stake and self.probes > 3 else 0.0
+
+    @torch.no_grad()
+    def probe(self, policy: MemoryPolicy, rollout: Rollout) -> None:
+        """Replay a rollout of the routine with every read lesioned, and estimate what that would have lost.
+
+        With q = reward + γ V(next), centred, and ρ = π_lesioned(action) / π(action), the loss is E[q (1 − ρ)].
+        """
+        (batch,) = rollout.minibatches(rollout.errors.numel(), generator=None)
+        with policy.agent.lesioned([LOOK, WORKING, RECONSTRUCTIVE]):
+            log_prob = policy.actions.log_prob(replay(policy, batch).distribution, batch.steps.actions)
+        importance = (log_prob - batch.steps.log_prob).exp().clamp(max=MAX_IMPORTANCE)
+        worth = batch.errors + batch.steps.value
+        worth -= (worth * batch.weights).sum()
+        self.gain = SMOOTHING * self.gain + float((worth * (1 - importance) * batch.weights).sum())
+        self.stake = SMOOTHING * self.stake + float((batch.errors.abs() * batch.weights).sum())
+        self.probes += 1

@@ -1,0 +1,59 @@
+"""Unit keys, which say what part of a trace to reconstruct (§2.1.2 step 1)."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from reconmem.memory.encoder import Encoder
+
+
+class FactorisedKey(nn.Module):
+    """Expands a short code into a key over all of a trace's units.
+
+    key[layer, channel, row, column] = sigmoid(gate[layer, channel]) × softmax(places)[row, column]
+
+    A picture's places are the cells of its top feature map; a unit of a lower layer belongs to the cell above it.
+    The code holds every gate, then each picture's places.
+    """
+
+    gate_of_unit: Tensor
+    place_of_unit: Tensor
+
+    def __init__(self, encoder: Encoder) -> None:
+        super().__init__()
+        self.gates = 0
+        self.place_counts: list[int] = []  # a vector has a single place
+        gate_of_unit, place_of_unit = [], []
+        for branch in encoder.branches:
+            top = branch.layers[-1].shape[1:]
+            places = sum(self.place_counts) + torch.arange(math.prod(top)).view(top)
+            self.place_counts.append(places.numel())
+            grids = []
+            for layer in reversed(branch.layers):
+                channels, *size = layer.shape
+                places = places[tuple(slice(side) for side in size)]
+                grids.append(places.flatten().repeat(channels))
+                if layer.pools:
+                    places = places.repeat_interleave(2, 0).repeat_interleave(2, 1)
+            place_of_unit += grids[::-1]
+            for layer in branch.layers:
+                channels, *size = layer.shape
+                gate_of_unit.append(self.gates + torch.arange(channels).repeat_interleave(math.prod(size)))
+                self.gates += channels
+        self.code_size = self.gates + sum(self.place_counts)
+        self.register_buffer("gate_of_unit", torch.cat(gate_of_unit), persistent=False)
+        self.register_buffer("place_of_unit", torch.cat(place_of_unit), persistent=False)
+
+    def places(self, code: Tensor) -> list[Tensor]:
+        """Each branch's attention [batch, place]."""
+        return [logits.softmax(1) for logits in code[:, self.gates :].split(self.place_counts, 1)]
+
+    def forward(self, code: Tensor) -> Tensor:
+        """[batch, code] → [batch, unit]"""
+        gates = code[:, : self.gates].sigmoid()
+        places = torch.cat(self.places(code), 1)
+        rows = len(code)
+        return gates.gather(1, self.gate_of_unit.expand(rows, -1)) * places.gather(
+            1, self.place_of_unit.expand(rows, -1)
+        )

@@ -1,0 +1,61 @@
+"""Encoder layers that also run backwards, through the same filters (§2.1.2 c and d)."""
+
+from abc import ABC, abstractmethod
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+class TiedLayer(nn.Module, ABC):
+    """A filter, a ReLU and perhaps a pooling. `shape` is that of one output, channels first."""
+
+    shape: tuple[int, ...]
+    pools: bool = False
+
+    @abstractmethod
+    def forward(self, below: Tensor) -> tuple[Tensor, Tensor | None]:
+        """Return the layer's units and, if it pools, where each maximum came from."""
+
+    @abstractmethod
+    def reverse(self, units: Tensor, switches: Tensor | None) -> Tensor:
+        """Rectify, unpool and apply the transposed filters."""
+
+
+class DenseLayer(TiedLayer):
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.filters = nn.Linear(inputs, outputs)
+        self.shape = (outputs,)
+
+    def forward(self, below: Tensor) -> tuple[Tensor, None]:
+        return self.filters(below).relu(), None
+
+    def reverse(self, units: Tensor, switches: Tensor | None) -> Tensor:
+        return units.relu() @ self.filters.weight
+
+
+class ConvLayer(TiedLayer):
+    """A 3×3 convolution over `input_shape` = (channel, row, column), with 2×2 max pooling if `pools`."""
+
+    def __init__(self, input_shape: tuple[int, ...], channels: int, pools: bool) -> None:
+        super().__init__()
+        self.filters = nn.Conv2d(input_shape[0], channels, kernel_size=3, padding=1)
+        self.pools = pools
+        self.input_size = input_shape[1:]
+        self.shape = (channels, *((side + 1) // 2 if pools else side for side in self.input_size))
+
+    def forward(self, below: Tensor) -> tuple[Tensor, Tensor | None]:
+        responses = self.filters(below.contiguous(memory_format=torch.channels_last))  # the fast layout on a CPU
+        if not self.pools:
+            return responses.relu(), None
+        pooled, switches = F.max_pool2d(responses, 2, ceil_mode=True, return_indices=True)
+        return pooled.relu(), switches
+
+    def reverse(self, units: Tensor, switches: Tensor | None) -> Tensor:
+        maps = units.relu()
+        if switches is not None:
+            rows, columns = self.input_size
+            blank = maps.new_zeros(len(maps), rows * columns, self.shape[0]).mT  # channels last in memory
+            maps = blank.scatter_(2, switches.flatten(2).long(), maps.flatten(2)).unflatten(2, (rows, columns))
+        return F.conv_transpose2d(maps, self.filters.weight, padding=1)

@@ -1,0 +1,101 @@
+"""Encoder pre-training: tied reconstruction, plus classification where there are labels (§2.1)."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from reconmem.memory.encoder import Encoder
+from reconmem.memory.keys import FactorisedKey
+
+BATCH = 64
+LEARNING_RATE = 6e-3
+STATISTICS_SAMPLES = 2048
+
+
+class Labelled(NamedTuple):
+    inputs: Sequence[Tensor]  # one [sample, ...] tensor for each branch
+    classes: Tensor  # [sample, class], 1 where the class is present
+
+
+def pretrain(
+    encoder: Encoder,
+    inputs: Sequence[Tensor],
+    labelled: Labelled | None = None,
+    *,
+    updates: int,
+    generator: torch.Generator,
+    progress: Callable[[range], Iterable[int]] = iter,
+) -> dict[str, float]:
+    """Train `encoder` on `inputs` (one [sample, ...] tensor a branch), fit its statistics and freeze it.
+
+    Returns the last losses.
+    """
+    device = next(encoder.parameters()).device
+    for branch, samples in zip(encoder.branches, inputs, strict=True):
+        branch.fit_input(samples)
+    encoder.requires_grad_(True)
+    parameters = list(encoder.parameters())
+    if labelled is not None:
+        classifier = nn.utils.skip_init(nn.Linear, encoder.embedding_size, labelled.classes.shape[1], device=device)
+        for parameter in classifier.parameters():
+            parameters.append(nn.init.zeros_(parameter))
+    optimiser = torch.optim.Adam(parameters, LEARNING_RATE)
+
+    def draw(tensors: Sequence[Tensor], count: int) -> list[Tensor]:
+        chosen = torch.randperm(len(tensors[0]), generator=generator)[:count]
+        return [tensor[chosen].to(device) for tensor in tensors]
+
+    losses: dict[str, Tensor] = {}
+    for update in progress(range(updates)):
+        losses["reconstruction"] = reconstruction_loss(encoder, draw(inputs, BATCH), generator)
+        if labelled is not None:
+            *examples, classes = draw([*labelled.inputs, labelled.classes], BATCH)
+            logits = classifier(encoder.encode(encoder.normalise(examples)).embedding)
+            losses["classification"] = F.binary_cross_entropy_with_logits(logits, classes)
+        optimiser.param_groups[0]["lr"] = LEARNING_RATE * min(1, 2 * (1 - update / updates))
+        optimiser.zero_grad()
+        torch.stack(list(losses.values())).sum().backward()
+        optimiser.step()
+
+    optimiser.zero_grad()
+    encoder.requires_grad_(False)
+    fit_statistics(encoder, draw(inputs, STATISTICS_SAMPLES), generator)
+    return {name: loss.item() for name, loss in losses.items()}
+
+
+def reconstruction_loss(encoder: Encoder, inputs: Sequence[Tensor], generator: torch.Generator) -> Tensor:
+    """1 − cos(reconstruction, input), since the decoder's scale is discarded anyway.
+
+    Each lower layer is left out half of the time, so the top layers too must hold the input.
+    """
+    signals = encoder.normalise(inputs)
+    trace = encoder.encode(signals).trace
+    is_top = torch.tensor([layer is branch.layers[-1] for branch in encoder.branches for layer in branch.layers])
+    used = (torch.rand(len(trace.units), len(is_top), generator=generator) < 0.5) | is_top
+    key = used.repeat_interleave(torch.tensor(encoder.unit_counts), 1).to(trace.units)
+    losses = []
+    for signal, reconstruction in zip(signals, encoder.decode(trace, key), strict=True):
+        lit = signal.flatten(1).any(1)  # a blank input has no direction to match
+        errors = 1 - F.cosine_similarity(reconstruction.flatten(1), signal.flatten(1), eps=1e-4)
+        losses.append((errors * lit).sum() / lit.sum().clamp(min=1))
+    return torch.stack(losses).sum()
+
+
+@torch.no_grad()
+def fit_statistics(encoder: Encoder, inputs: Sequence[Tensor], generator: torch.Generator) -> None:
+    """Seen and recalled features differ in distribution, so each get their own. Recall uses random, sharp keys."""
+    keys = FactorisedKey(encoder).to(inputs[0].device)
+    seen, layouts, recalled = [], [], []
+    for chunk in zip(*(samples.split(BATCH) for samples in inputs), strict=True):
+        trace, embedding, layout = encoder.encode(encoder.normalise(chunk))
+        code = torch.randn(len(embedding), keys.code_size, generator=generator).to(embedding)
+        code[:, keys.gates :] *= 4 * torch.rand(len(code), 1, generator=generator).to(code)
+        seen.append(embedding)
+        layouts.append(layout)
+        recalled.append(encoder.reencode(encoder.decode(trace, keys(code))))
+    encoder.seen_statistics.fit(torch.cat(seen))
+    encoder.layout_statistics.fit(torch.cat(layouts))
+    encoder.recalled_statistics.fit(torch.cat(recalled))

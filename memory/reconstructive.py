@@ -1,0 +1,65 @@
+"""Reconstructive memory: whole traces, read through a unit key (§2.2.3)."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from reconmem.memory.addressing import ContentAgeAddressing
+from reconmem.memory.bank import Bank
+from reconmem.memory.encoder import Encoder, Percept, Trace
+
+NEGLIGIBLE = 0.1  # a trace with less than this share of the best one's weight is not worth decoding
+
+
+class TraceBank(NamedTuple):
+    index: Bank  # the traces' embeddings and ages, which reads select by
+    units: Tensor  # [batch, slot, unit]
+    switches: Tensor  # [batch, slot, pooled unit]
+
+    def write(self, percept: Percept) -> None:
+        slots = self.index.write(percept.embedding)
+        rows = torch.arange(len(slots), device=slots.device)
+        self.units[rows, slots] = percept.trace.units
+        self.switches[rows, slots] = percept.trace.switches
+
+    def fetch(self, rows: Tensor, slots: Tensor) -> Trace:
+        flat = rows * self.units.shape[1] + slots
+        return Trace(self.units.flatten(0, 1).index_select(0, flat), self.switches.flatten(0, 1).index_select(0, flat))
+
+
+class ReconstructiveRead(NamedTuple):
+    embedding: Tensor  # [row, feature]
+    weights: Tensor  # [row, slot]
+
+
+class ReconstructiveMemory(nn.Module):
+    """A content key weights the slots. The `recalled` best are reconstructed, re-encoded and mixed by weight."""
+
+    def __init__(self, context_size: int, embedding_size: int, capacity: int, recalled: int) -> None:
+        super().__init__()
+        self.capacity = capacity
+        self.recalled = min(recalled, capacity)
+        self.addressing = ContentAgeAddressing(context_size, embedding_size, capacity)
+
+    def empty(self, batch: int, encoder: Encoder) -> TraceBank:
+        device = self.addressing.age_scores.device
+        return TraceBank(
+            Bank.empty(batch, self.capacity, encoder.embedding_size, device),
+            torch.zeros(batch, self.capacity, sum(encoder.unit_counts), device=device),
+            torch.zeros(batch, self.capacity, sum(encoder.switch_counts), dtype=torch.int32, device=device),
+        )
+
+    def read(
+        self, bank: TraceBank, rows: Tensor, context: Tensor, present: Tensor, key: Tensor, encoder: Encoder
+    ) -> ReconstructiveRead:
+        """Recall through `key` [row, unit] from each of `bank`'s `rows`; `context` and `present` have those rows."""
+        weights = self.addressing(context, present, bank.index.embeddings.index_select(0, rows), bank.index.ages[rows])
+        # The best weights are not renormalised, so that gradient also reaches the slots that were passed over.
+        best, slots = weights.topk(self.recalled, 1)
+        reader, rank = (best > NEGLIGIBLE * best[:, :1]).nonzero(as_tuple=True)
+        mixed = torch.zeros_like(present)
+        if len(reader):
+            recalls = encoder.recall(bank.fetch(rows[reader], slots[reader, rank]), key.index_select(0, reader))
+            mixed = mixed.index_add(0, reader, best[reader, rank].unsqueeze(1) * recalls)
+        return ReconstructiveRead(mixed, weights)

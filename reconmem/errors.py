@@ -1,0 +1,11 @@
+"""Errors that say what was meant."""
+
+import difflib
+from collections.abc import Iterable
+
+
+def unknown(kind: str, name: object, known: Iterable[str]) -> ValueError:
+    """An error that names the thing asked for and its nearest match."""
+    by_folded = {option.casefold(): option for option in known}
+    nearest = difflib.get_close_matches(str(name).casefold(), by_folded, n=1, cutoff=0)
+    return ValueError(f"unknown {kind} {name!r}" + (f"; the nearest is {by_folded[nearest[0]]!r}" if nearest else ""))
