@@ -10,6 +10,7 @@ from reconmem.agents.actions import sample_categorical
 from reconmem.agents.base import OPERATIONS, OUTPUT, Chooser, Thought
 
 LABEL_SMOOTHING = 0.1  # leaves the released head something to explore with
+SKIP_RATE = 0.15
 
 
 def likeliest(tick: int, logits: Tensor) -> Tensor:
@@ -25,11 +26,20 @@ def replayed(operations: Tensor) -> Chooser:
     return lambda tick, logits: operations[:, tick]
 
 
-def scripted(routine: Sequence[str]) -> Chooser:
-    operations = [OPERATIONS.index(name) for name in routine]
-    return lambda tick, logits: logits.new_full(
-        (len(logits),), operations[tick] if tick < len(operations) else OUTPUT, dtype=torch.long
-    )
+def output_only(tick: int, logits: Tensor) -> Tensor:
+    return logits.new_full((len(logits),), OUTPUT, dtype=torch.long)
+
+
+def routine(names: Sequence[str], batch: int, ticks: int, generator: torch.Generator, device: torch.device) -> Chooser:
+    """One step of the warm-up: the operations `names` in order, each now and then left out.
+
+    A network that has never gone without a read comes to lean on it even if it tells nothing, and the released head
+    could then never drop it.
+    """
+    planned = torch.tensor([OPERATIONS.index(name) for name in names] + [OUTPUT] * (ticks - len(names)))
+    operations = planned.where(torch.rand(batch, ticks, generator=generator) >= SKIP_RATE, OUTPUT)
+    outputs_last = (operations == OUTPUT).argsort(dim=1, stable=True)
+    return replayed(operations.gather(1, outputs_last).to(device))
 
 
 def decided(operations: Tensor) -> Tensor:
@@ -52,7 +62,8 @@ def entropy(thought: Thought) -> Tensor:
 def imitation_loss(thought: Thought) -> Tensor:
     """Of the head against the operations that were run."""
     log_probs = thought.operation_logits.log_softmax(-1)
-    targets = torch.lerp(F.one_hot(thought.operations, len(OPERATIONS)).float(), log_probs.new_tensor(1 / len(OPERATIONS)), LABEL_SMOOTHING)
+    run = F.one_hot(thought.operations, len(OPERATIONS))
+    targets = (1 - LABEL_SMOOTHING) * run + LABEL_SMOOTHING / len(OPERATIONS)
     return (-(targets * log_probs).sum(-1) * decided(thought.operations)).sum(-1)
 
 

@@ -55,7 +55,7 @@ class MemoryPolicy(nn.Module):
         hidden = 2 * settings.width
         last = nn.Linear(hidden, self.actions.size)
         with torch.no_grad():
-            last.weight.mul_(0.1)
+            last.weight.mul_(0.5)
             last.bias.zero_()
         self.task_network = nn.Sequential(nn.Linear(self.agent.conclusion_size, hidden), nn.ReLU(), last)
         self.critic = Critic(self.agent.outlook_size, hidden)

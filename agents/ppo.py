@@ -19,7 +19,7 @@ from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 from torch import Tensor
 
 from reconmem.agents import checkpoint, head, reports
-from reconmem.agents.base import OUTPUT, Agent, State
+from reconmem.agents.base import OUTPUT, Agent, Chooser, State
 from reconmem.agents.baselines import LstmAgent, MlpAgent
 from reconmem.agents.objective import ppo_loss, step_log_prob
 from reconmem.agents.observations import Batch, check_finite
@@ -123,7 +123,7 @@ class MemoryPPO(OnPolicyAlgorithm):
             raise ValueError(f"the routine has {len(routine)} operations, but max_operations is {budget}")
         self.warmup = Warmup(released=not (budget and routine))
         trainable = [parameter for parameter in self.policy.parameters() if parameter.requires_grad]
-        self.optimizer = torch.optim.Adam(trainable, eps=1e-5, fused=True)
+        self.optimizer = torch.optim.Adam(trainable, eps=1e-7, fused=True)
 
     def set_env(self, env: AnyEnv, force_reset: bool = True) -> None:
         """Train on `env` from now on. It may have any number of copies."""
@@ -168,7 +168,6 @@ class MemoryPPO(OnPolicyAlgorithm):
     def collect_rollouts(self, env: VecEnv, callback: BaseCallback, rollout_buffer: Any, n_rollout_steps: int) -> bool:
         """Fill a new `Rollout`. Callbacks read this method's locals by Stable-Baselines3's names."""
         policy, released = self.policy, self.warmup.released
-        choose = head.sampled(self.generator) if released else head.scripted(self.settings.routine)
         self.rollout_buffer = rollout_buffer = Rollout(self.settings.gradient_window)
         reads: reports.TimedReads = []
         callback.on_rollout_start()
@@ -179,7 +178,7 @@ class MemoryPPO(OnPolicyAlgorithm):
             situation = policy.perceive(observations, self._last_episode_starts)
             rollout_buffer.begin_step(observations, self._state)
             with reports.recording_reads(policy.agent, n_steps, reads):
-                decision, self._state = policy.decide(situation, self._state, choose)
+                decision, self._state = policy.decide(situation, self._state, self._chooser())
             with torch.no_grad():
                 sampled = policy.actions.sample(decision.distribution, self.generator)
                 values, log_probs = decision.value, step_log_prob(policy, decision, sampled, released)
@@ -206,6 +205,12 @@ class MemoryPPO(OnPolicyAlgorithm):
         callback.on_rollout_end()
         return True
 
+    def _chooser(self) -> Chooser:
+        if self.warmup.released:
+            return head.sampled(self.generator)
+        ticks = self.policy.agent.max_operations
+        return head.routine(self.settings.routine, self.n_envs, ticks, self.generator, self.device)
+
     def _final_values(self, infos: list[dict[str, Any]], dones: NDArray[np.bool_]) -> Tensor:
         values = torch.zeros(self.n_envs, device=self.device)
         cut = [int(env) for env in dones.nonzero()[0] if infos[env].get("TimeLimit.truncated")]
@@ -219,7 +224,7 @@ class MemoryPPO(OnPolicyAlgorithm):
         """The critic's view of observations that are not acted on. It runs on a copy, and writes to no live bank."""
         check_finite(observations, f"step {self.num_timesteps // self.n_envs}", envs)
         situation = self.policy.perceive(observations, starts)
-        return self.policy.decide(situation, tree_index(self._state, envs), head.scripted(()))[0].value
+        return self.policy.decide(situation, tree_index(self._state, envs), head.output_only)[0].value
 
     def _finish(self, rollout: Rollout, reads: reports.TimedReads) -> None:
         """Charge for operations, estimate advantages and report."""

@@ -29,7 +29,6 @@ class Minibatch(NamedTuple):
     """Gradient windows side by side: [time, window, ...]."""
 
     steps: Step
-    errors: Tensor
     advantages: Tensor
     returns: Tensor
     weights: Tensor  # sum to 1; 0 past the end of the rollout
@@ -88,5 +87,5 @@ class Rollout:
         length = len(self.errors)
         times = windows * self.window + torch.arange(min(self.window, length), device=windows.device).unsqueeze(1)
         real = times < length
-        columns = tree_index((self.steps, self.errors, self.advantages, self.returns), (times.clamp(max=length - 1), envs))
+        columns = tree_index((self.steps, self.advantages, self.returns), (times.clamp(max=length - 1), envs))
         return Minibatch(*columns, real / real.sum(), tree_index(self.states, (windows, envs)))

@@ -68,11 +68,11 @@ class PPOSettings:
     """PPO's limit on the probability ratio of a step: its operations and its action together."""
     normalize_advantage: bool = True
     """Standardise each rollout's advantages."""
-    ent_coef: float = 0.02
+    ent_coef: float = 0.05
     """Weight of the action's entropy."""
     head_ent_coef: float = 0.01
     """Weight of the entropy of the four-way head."""
-    vf_coef: float = 0.5
+    vf_coef: float = 0.1
     """Weight of the critic's loss."""
     max_grad_norm: float = 1.0
     """Limit on the gradient's norm."""
@@ -84,13 +84,13 @@ class PPOSettings:
     """Charge for a look or read, as a share of the mean absolute reward of a step. No reported return includes it."""
     routine: tuple[Read, ...] = ("reconstructive", "working")
     """Operations run on every step of the warm-up. With none, the head is free from the start."""
-    release_usefulness: float = 0.5
+    release_usefulness: float = 0.4
     """The warm-up ends when `head/read_usefulness` reaches this."""
     max_warmup: float = 0.6
     """Share of the run after which the warm-up ends regardless."""
     pretrain_steps: int = 8192
     """Steps of random play gathered to pre-train the encoder."""
-    pretrain_updates: int = 600
+    pretrain_updates: int = 400
     """Gradient steps of encoder pre-training."""
 
     def __post_init__(self) -> None:

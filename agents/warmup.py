@@ -26,21 +26,20 @@ class Warmup:
 
     @property
     def usefulness(self) -> float:
-        """The reward that the reads earn, as a share of the reward that the critic cannot foresee."""
+        """The share of the reward that is owed to the reads."""
         return self.gain / self.stake if self.stake and self.probes > 3 else 0.0
 
     @torch.no_grad()
     def probe(self, policy: MemoryPolicy, rollout: Rollout) -> None:
         """Replay a rollout of the routine with every read lesioned, and estimate what that would have lost.
 
-        With q = reward + γ V(next), centred, and ρ = π_lesioned(action) / π(action), the loss is E[q (1 − ρ)].
+        With ρ = π_lesioned(action) / π(action), the reward lost is E[reward × (1 − ρ)].
         """
         (batch,) = rollout.minibatches(rollout.errors.numel(), generator=None)
         with policy.agent.lesioned([LOOK, WORKING, RECONSTRUCTIVE]):
             log_prob = policy.actions.log_prob(replay(policy, batch).distribution, batch.steps.actions)
         importance = (log_prob - batch.steps.log_prob).exp().clamp(max=MAX_IMPORTANCE)
-        worth = batch.errors + batch.steps.value
-        worth -= (worth * batch.weights).sum()
-        self.gain = SMOOTHING * self.gain + float((worth * (1 - importance) * batch.weights).sum())
-        self.stake = SMOOTHING * self.stake + float((batch.errors.abs() * batch.weights).sum())
+        rewards = batch.steps.reward * batch.weights
+        self.gain = SMOOTHING * self.gain + float((rewards * (1 - importance)).sum())
+        self.stake = SMOOTHING * self.stake + float(rewards.abs().sum())
         self.probes += 1

@@ -4,10 +4,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-# Adam moves every parameter at about the same pace. These two have far to go, so they are stored scaled down.
-AGE_GAIN = 20.0
-STRENGTH_GAIN = 10.0
-OFFSET_GAIN = 0.3
+# Adam moves every parameter at about the same pace. The age scores and the strength have far to go, so
+# they are stored scaled down.
+AGE_GAIN = 10.0
+INITIAL_STRENGTH = 7.0
+STRENGTH_GAIN = 3.0
 
 
 def cosine_similarity(key: Tensor, memories: Tensor) -> Tensor:
@@ -29,21 +30,22 @@ def entropy(weights: Tensor) -> Tensor:
 class ContentAgeAddressing(nn.Module):
     """w = softmax(strength × cos(key, m_i) + score[age_i]), where key = present embedding + offset.
 
-    The controller sets the offset and the strength. The offset starts at 0, so an untrained read finds what
-    resembles the present. Ages beyond `capacity` share the last score.
+    The controller sets the offset, which starts at 0, so an untrained read finds what resembles the present. The
+    strength and the scores are learned constants. Ages beyond `capacity` share the last score.
     """
 
     def __init__(self, context_size: int, embedding_size: int, capacity: int) -> None:
         super().__init__()
-        query = nn.Linear(64, embedding_size + 1)
+        query = nn.Linear(64, embedding_size)
         nn.init.zeros_(query.weight)
         nn.init.zeros_(query.bias)
         self.query = nn.Sequential(nn.Linear(context_size, 64), nn.ReLU(), query)
+        self.log_strength = nn.Parameter(torch.zeros(()))
         self.age_scores = nn.Parameter(torch.zeros(capacity + 1))
 
     def forward(self, context: Tensor, present: Tensor, embeddings: Tensor, ages: Tensor) -> Tensor:
         """context [batch, context], present [batch, feature], embeddings [batch, slot, feature], ages [batch, slot]"""
-        offset, strength = self.query(context).split([present.shape[1], 1], 1)
-        content = STRENGTH_GAIN * F.softplus(strength) * cosine_similarity(present + OFFSET_GAIN * offset, embeddings)
+        key = present + self.query(context)
+        content = INITIAL_STRENGTH * (STRENGTH_GAIN * self.log_strength).exp() * cosine_similarity(key, embeddings)
         age = AGE_GAIN * self.age_scores[ages.clamp(max=len(self.age_scores) - 1)]
         return masked_softmax(content + age, occupied=ages > 0)
