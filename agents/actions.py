@@ -10,6 +10,8 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from reconmem.errors import InputError
+
 IMPOSSIBLE = -1e9
 
 
@@ -39,6 +41,10 @@ class Actions(nn.Module, ABC):
 
     @abstractmethod
     def entropy(self, parameters: Tensor) -> Tensor: ...
+
+    def barrier(self, parameters: Tensor) -> Tensor:
+        """A penalty on near-impossible actions."""
+        return parameters.new_zeros(parameters.shape[:-1])
 
     @abstractmethod
     def to_env(self, actions: Tensor) -> NDArray[Any]:
@@ -76,6 +82,10 @@ class Choices(Actions):
 
     def entropy(self, parameters: Tensor) -> Tensor:
         return -(parameters.exp() * parameters).sum((-2, -1))
+
+    def barrier(self, parameters: Tensor) -> Tensor:
+        possible = parameters > IMPOSSIBLE / 2
+        return -((parameters * possible).sum(-1) / possible.sum(-1)).sum(-1)
 
     def to_env(self, actions: Tensor) -> NDArray[Any]:
         return (actions.cpu().numpy().reshape(-1, *self.starts.shape) + self.starts).astype(self.space.dtype)
@@ -135,4 +145,4 @@ def actions_for(space: spaces.Space[Any]) -> Actions:
         return Gaussian(space)
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
         return Choices(space)
-    raise ValueError(f"cannot act in a {type(space).__name__} space: use Discrete, MultiDiscrete, MultiBinary or Box")
+    raise InputError(f"cannot act in a {type(space).__name__} space: use Discrete, MultiDiscrete, MultiBinary or Box")

@@ -3,14 +3,17 @@
 import json
 import os
 import zipfile
-import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import safetensors.torch
 from gymnasium import spaces
 from torch import Tensor
+
+from reconmem.errors import InputError
 
 FORMAT = "reconmem checkpoint"
 VERSION = 1
@@ -24,44 +27,59 @@ def zip_path(path: AnyPath) -> Path:
     return Path(os.fspath(path).removesuffix(".zip") + ".zip")
 
 
-def write(path: AnyPath, description: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+@contextmanager
+def atomic_write(target: Path) -> Iterator[BinaryIO]:
     """All or nothing: until the new file is whole and on disk, the old one stays."""
-    target = zip_path(path)
-    target.parent.mkdir(parents=True, exist_ok=True)
-    partial = target.with_suffix(".zip.partial")
-    text = json.dumps({"format": FORMAT, "version": VERSION, **description}, default=np.generic.item)
-    data = safetensors.torch.save({name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()})
+    partial = target.with_name(target.name + ".partial")
     try:
         with partial.open("wb") as file:
-            with zipfile.ZipFile(file, "w") as archive:
-                archive.writestr(DESCRIPTION, text, zipfile.ZIP_DEFLATED)
-                archive.writestr(TENSORS, data)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         partial.replace(target)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(target)) from error
     finally:
         partial.unlink(missing_ok=True)
 
 
+def write(path: AnyPath, description: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+    text = json.dumps({"format": FORMAT, "version": VERSION, **description}, default=np.generic.item)
+    # Cloned, because safetensors refuses tensors that share storage, as tied weights do.
+    data = safetensors.torch.save({name: tensor.cpu().contiguous().clone() for name, tensor in tensors.items()})
+    zip_path(path).parent.mkdir(parents=True, exist_ok=True)
+    with atomic_write(zip_path(path)) as file, zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(DESCRIPTION, text, zipfile.ZIP_DEFLATED)
+        archive.writestr(TENSORS, data)
+
+
 def read(path: AnyPath) -> tuple[dict[str, Any], dict[str, Tensor]]:
-    source = Path(path) if Path(path).is_file() else zip_path(path)
+    source = zip_path(path) if zip_path(path).exists() or not Path(path).is_file() else Path(path)
+    with source.open("rb") as file, interpreting(source), zipfile.ZipFile(file) as archive:
+        if not {DESCRIPTION, TENSORS} <= set(archive.namelist()):
+            raise InputError(f"{source} is not a reconmem checkpoint")
+        if sum(member.file_size for member in archive.infolist()) > source.stat().st_size + MAX_DESCRIPTION_BYTES:
+            raise InputError(f"{source} unpacks to over {MAX_DESCRIPTION_BYTES >> 20} MiB more than its size")
+        description = json.loads(archive.read(DESCRIPTION))
+        if description.get("format") != FORMAT:
+            raise InputError(f"{source} is not a reconmem checkpoint")
+        if description["version"] > VERSION:
+            raise InputError(
+                f"{source} has format version {description['version']}, and this reconmem reads up to {VERSION}: "
+                "upgrade it"
+            )
+        return description, safetensors.torch.load(archive.read(TENSORS))
+
+
+@contextmanager
+def interpreting(path: AnyPath) -> Iterator[None]:
+    """Turn whatever a malformed file makes go wrong into an error that names the file."""
     try:
-        with zipfile.ZipFile(source) as archive:
-            if archive.getinfo(DESCRIPTION).file_size > MAX_DESCRIPTION_BYTES:
-                raise ValueError(f"{source} has a {DESCRIPTION} of over {MAX_DESCRIPTION_BYTES >> 20} MiB")
-            description = json.loads(archive.read(DESCRIPTION))
-            if description["format"] != FORMAT:
-                raise KeyError(FORMAT)
-            if description["version"] > VERSION:
-                raise ValueError(
-                    f"{source} has format version {description['version']}, and this reconmem reads up to "
-                    f"{VERSION}: upgrade it"
-                )
-            return description, safetensors.torch.load(archive.read(TENSORS))
-    except (KeyError, TypeError) as error:
-        raise ValueError(f"{source} is not a reconmem checkpoint") from error
-    except (zipfile.BadZipFile, zlib.error, json.JSONDecodeError, safetensors.SafetensorError) as error:
-        raise ValueError(f"{source} is damaged, cut short or not a checkpoint ({error})") from error
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"{path} is damaged, cut short or not a checkpoint ({error!r})") from error
 
 
 def describe_space(space: spaces.Space[Any]) -> dict[str, Any]:
@@ -94,7 +112,7 @@ def build_space(description: dict[str, Any]) -> spaces.Space[Any]:
             return spaces.MultiDiscrete(array("n"), description["dtype"], start=array("start"))
         case "MultiBinary":
             return spaces.MultiBinary(description["n"])
-    raise ValueError(f"the checkpoint has a space of unknown type {description['type']!r}")
+    raise InputError(f"the checkpoint has a space of unknown type {description['type']!r}")
 
 
 def _compact(values: Any) -> Any:

@@ -1,14 +1,14 @@
 """Score a policy on episodes that training never saw."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import get_args
+from typing import Any, get_args
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from stable_baselines3.common.vec_env import DummyVecEnv
+from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
 from reconmem.agents import head
 from reconmem.agents.base import OPERATIONS
@@ -18,27 +18,41 @@ from reconmem.agents.settings import Read
 from reconmem.envs.adapters import flatten_observation
 from reconmem.errors import unknown
 
+MAX_STEPS = 200_000  # of an episode; a deterministic policy can loop for ever where there is no time limit
+
 
 @dataclass(frozen=True)
 class Evaluation:
-    episodes: int
     mean_return: float
     std_return: float
-    mean_length: float
     success_rate: float | None  # None if the environment gives no `info["is_success"]`
+    episodes: int
+    cut_short: int  # episodes that reached `max_steps`; they count with the return that they had by then
+    mean_length: float
     ops_per_step: dict[str, float]
     ops_per_step_by_phase: dict[str, dict[str, float]]  # by `info["phase"]`, if the environment gives it
+
+    @property
+    def reads_per_step(self) -> float:
+        """Operations other than the output."""
+        return sum(self.ops_per_step.values()) - 1
 
 
 def evaluate(
     policy: MemoryPolicy,
-    env: DummyVecEnv,
+    env: VecEnv,
     episodes: int,
     seed: int = 0,
-    lesions: Iterable[Read] = (),
+    lesions: Iterable[str] = (),
     deterministic: bool = True,
+    max_steps: int = MAX_STEPS,
+    stop: Callable[[], bool] = lambda: False,
 ) -> Evaluation:
-    """Each copy of the environment plays a fixed share of the episodes, so short ones are not over-counted."""
+    """Play `episodes` in `env`, which `make_vec_env` made. `stop` cuts every episode short once it returns true.
+
+    Each copy of the environment plays a fixed share of the episodes, so short ones are not over-counted. A copy
+    whose episode is cut short plays no more.
+    """
     lesions = list(lesions)
     for name in lesions:
         if name not in get_args(Read):
@@ -46,11 +60,12 @@ def evaluate(
     generator = torch.Generator().manual_seed(seed)
     env.seed(2**31 + int(torch.randint(2**30, (), generator=generator)))  # training's seeds are all lower
     remaining = np.bincount(np.arange(episodes) % env.num_envs, minlength=env.num_envs)
-    finished, successes = [], []
+    returns, lengths = np.zeros(env.num_envs), np.zeros(env.num_envs, int)
+    played: list[tuple[float, int, Any, bool]] = []  # return, length, success, cut short
     counts: dict[str | None, NDArray[np.int64]] = defaultdict(lambda: np.zeros(len(OPERATIONS), np.int64))
 
     observation, starts = env.reset(), np.ones(env.num_envs, bool)
-    infos = env.reset_infos
+    normaliser, infos = unwrap_vec_normalize(env), env.unwrapped.reset_infos
     state = policy.agent.initial_state(env.num_envs)
     with policy.agent.lesioned(OPERATIONS.index(name) for name in lesions):
         while remaining.any():
@@ -59,23 +74,27 @@ def evaluate(
             actions, thought, state = policy.act(policy.perceive(batch, starts), state, deterministic, generator)
             step_counts = head.count_operations(thought.operations).cpu().numpy()
             for row in remaining.nonzero()[0]:
-                phase = (env.reset_infos if starts[row] else infos)[row].get("phase")
+                phase = (env.unwrapped.reset_infos if starts[row] else infos)[row].get("phase")
                 counts[None if phase is None else str(phase)] += step_counts[row]
             observation, rewards, starts, infos = env.step(actions)
             check_finite({"reward": rewards}, "a step of evaluation")
-            for row in (starts & (remaining > 0)).nonzero()[0]:
-                remaining[row] -= 1
-                finished.append(infos[row]["episode"])
-                if infos[row].get("is_success") is not None:
-                    successes.append(infos[row]["is_success"])
+            returns += normaliser.get_original_reward() if normaliser else rewards
+            lengths += 1
+            for row in ((starts | (lengths >= max_steps) | stop()) & (remaining > 0)).nonzero()[0]:
+                total = infos[row]["episode"]["r"] if starts[row] else returns[row]
+                played.append((total, lengths[row], infos[row].get("is_success"), not starts[row]))
+                remaining[row] = remaining[row] - 1 if starts[row] else 0
+            returns[starts] = lengths[starts] = 0
 
-    returns = [episode["r"] for episode in finished]
+    totals, steps, successes, cuts = zip(*played, strict=True)
+    reports_success = any(success is not None for success in successes)
     return Evaluation(
-        episodes=len(finished),
-        mean_return=float(np.mean(returns)),
-        std_return=float(np.std(returns)),
-        mean_length=float(np.mean([episode["l"] for episode in finished])),
-        success_rate=float(np.sum(successes) / len(finished)) if successes else None,
+        mean_return=float(np.mean(totals)),
+        std_return=float(np.std(totals)),
+        success_rate=float(np.mean([success or 0 for success in successes])) if reports_success else None,
+        episodes=len(played),
+        cut_short=sum(cuts),
+        mean_length=float(np.mean(steps)),
         ops_per_step=_per_step(np.sum(list(counts.values()), 0)),
         ops_per_step_by_phase={phase: _per_step(count) for phase, count in counts.items() if phase is not None},
     )

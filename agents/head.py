@@ -59,6 +59,10 @@ def entropy(thought: Thought) -> Tensor:
     return (-(log_probs.exp() * log_probs).sum(-1) * decided(thought.operations)).sum(-1)
 
 
+def barrier(thought: Thought) -> Tensor:
+    return (-thought.operation_logits.log_softmax(-1).mean(-1) * decided(thought.operations)).sum(-1)
+
+
 def imitation_loss(thought: Thought) -> Tensor:
     """Of the head against the operations that were run."""
     log_probs = thought.operation_logits.log_softmax(-1)

@@ -9,6 +9,7 @@ from reconmem.agents.rollout import Minibatch
 from reconmem.agents.settings import PPOSettings
 
 MAX_LOG_RATIO = 10
+IMITATION_WEIGHT = 0.1
 
 
 def replay(policy: MemoryPolicy, batch: Minibatch) -> Decision:
@@ -23,7 +24,7 @@ def step_log_prob(policy: MemoryPolicy, decision: Decision, actions: Tensor, rel
 
 
 def ppo_loss(
-    policy: MemoryPolicy, batch: Minibatch, settings: PPOSettings, clip_range: float, released: bool
+    policy: MemoryPolicy, batch: Minibatch, settings: PPOSettings, released: bool
 ) -> tuple[Tensor, dict[str, float]]:
     """Return the loss, and its parts under Stable-Baselines3's names."""
 
@@ -34,11 +35,15 @@ def ppo_loss(
     log_ratio = step_log_prob(policy, decision, batch.steps.actions, released) - batch.steps.log_prob
     log_ratio = log_ratio.clamp(-MAX_LOG_RATIO, MAX_LOG_RATIO)
     ratio = log_ratio.exp()
-    clipped = ratio.clamp(1 - clip_range, 1 + clip_range)
+    clipped = ratio.clamp(1 - settings.clip_range, 1 + settings.clip_range)
+    value = decision.value
+    if settings.clip_range_vf is not None:
+        value = value.clamp(batch.steps.value - settings.clip_range_vf, batch.steps.value + settings.clip_range_vf)
     parts = {
         "policy_gradient_loss": -mean(torch.minimum(ratio * batch.advantages, clipped * batch.advantages)),
-        "value_loss": mean(((decision.value - batch.returns) / policy.critic.deviation).square()),
+        "value_loss": mean(((value - batch.returns) / policy.critic.deviation).square()),
         "entropy_loss": -mean(policy.actions.entropy(decision.distribution)),
+        "barrier_loss": mean(policy.actions.barrier(decision.distribution)),
         "approx_kl": mean(ratio - 1 - log_ratio),
         "clip_fraction": mean(ratio != clipped),
     }
@@ -46,11 +51,16 @@ def ppo_loss(
         parts["policy_gradient_loss"]
         + settings.vf_coef * parts["value_loss"]
         + settings.ent_coef * parts["entropy_loss"]
+        + settings.barrier_coef * parts["barrier_loss"]
     )
     if policy.agent.max_operations and released:
         parts["head_entropy_loss"] = -mean(head.entropy(decision.thought))
-        loss = loss + settings.head_ent_coef * parts["head_entropy_loss"]
+        loss = (
+            loss
+            + settings.head_ent_coef * parts["head_entropy_loss"]
+            + settings.head_barrier_coef * mean(head.barrier(decision.thought))
+        )
     elif policy.agent.max_operations:
         parts["head_imitation_loss"] = mean(head.imitation_loss(decision.thought))
-        loss = loss + 0.1 * parts["head_imitation_loss"]
+        loss = loss + IMITATION_WEIGHT * parts["head_imitation_loss"]
     return loss, {name: part.item() for name, part in {**parts, "loss": loss}.items()}

@@ -8,11 +8,13 @@ import numpy as np
 import torch
 from gymnasium import spaces
 from numpy.typing import NDArray
+from stable_baselines3.common.vec_env import VecEnv
 from torch import Tensor
 
 from reconmem.agents.actions import categories
 from reconmem.agents.settings import Channels
 from reconmem.envs.adapters import ACTION_MASK, flatten_space, leaves
+from reconmem.errors import InputError
 
 MAX_INPUT_SIZE = 2**22
 Batch = Mapping[str, NDArray[Any]]  # a batch of observations, by part
@@ -47,7 +49,7 @@ class Part:
         else:
             self.kind, self.shape = "vector", (math.prod(raw),)
         if not 0 < math.prod(self.shape) <= MAX_INPUT_SIZE:
-            raise ValueError(f"{name!r} makes {math.prod(self.shape):,} inputs; it must make 1 to {MAX_INPUT_SIZE:,}")
+            raise InputError(f"{name!r} makes {math.prod(self.shape):,} inputs; it must make 1 to {MAX_INPUT_SIZE:,}")
 
     def read(self, values: NDArray[Any]) -> Tensor:
         """[batch, *raw_shape] → [batch, *shape]"""
@@ -61,7 +63,7 @@ class Part:
     def _one_hot(self, values: NDArray[Any]) -> Tensor:
         codes = (values.astype(np.int64) - self.starts).reshape(len(values), *self.shape[1:], len(self.counts))
         if ((codes < 0) | (codes >= self.counts)).any():
-            raise ValueError(f"a value of {self.name!r} is outside its {type(self.space).__name__} space")
+            raise InputError(f"a value of {self.name!r} is outside its {type(self.space).__name__} space")
         hot = torch.from_numpy(codes + self.counts.cumsum() - self.counts)
         return torch.zeros(*hot.shape[:-1], self.shape[0]).scatter_(-1, hot, 1).movedim(-1, 1)
 
@@ -102,5 +104,29 @@ def check_finite(batch: Batch, when: str, envs: Sequence[int] | None = None) -> 
         if values.dtype.kind == "f":
             bad = ~(np.abs(values) < np.finfo(np.float32).max).reshape(len(values), -1).all(1)
             if bad.any():
-                env = bad.argmax() if envs is None else envs[bad.argmax()]
-                raise ValueError(f"environment {env} gave a NaN or infinite {name!r} on {when}")
+                env = bad.argmax() if envs is None else envs[int(bad.argmax())]
+                raise InputError(f"environment {env} gave a NaN or infinite {name!r} on {when}")
+
+
+def check_spaces(env: VecEnv, observation_space: spaces.Space[Any], action_space: spaces.Space[Any]) -> None:
+    """An observation's bounds may differ from the agent's, since the encoder takes its scale from data."""
+    given = flatten_space(env.observation_space)
+    if _outline(given) != _outline(observation_space):
+        raise InputError(f"the environment's observation space is {given}, but the agent's is {observation_space}")
+    if env.action_space != action_space:
+        raise InputError(f"the environment's action space is {env.action_space}, but the agent's is {action_space}")
+
+
+def _outline(space: spaces.Space[Any]) -> dict[str, Any]:
+    return {name: part.shape if isinstance(part, spaces.Box) else part for name, part in leaves(space)}
+
+
+def check_mask_is_observed(env: VecEnv) -> None:
+    """A vector environment that was put together elsewhere, and has just been reset, may hide its action mask."""
+    has_mask = env.has_attr("action_masks") or ACTION_MASK in env.unwrapped.reset_infos[0]
+    is_discrete = isinstance(env.action_space, spaces.Discrete | spaces.MultiDiscrete)
+    if has_mask and is_discrete and ACTION_MASK not in dict(leaves(env.observation_space)):
+        raise InputError(
+            "the environment has an action mask that the agent cannot see: pass its id, or wrap each copy in "
+            "reconmem.make_env"
+        )

@@ -17,6 +17,7 @@ from reconmem.agents.observations import Batch, ObservationReader
 from reconmem.agents.settings import AgentSettings
 from reconmem.agents.trees import tree_index, tree_leaves, tree_map, tree_stack
 from reconmem.envs.adapters import ACTION_MASK, flatten_observation
+from reconmem.errors import InputError
 from reconmem.memory.encoder import Encoder, Percept
 
 
@@ -37,6 +38,8 @@ class Decision(NamedTuple):
 
 
 class MemoryPolicy(nn.Module):
+    optimizer: torch.optim.Adam  # set by the trainer, under the name that Stable-Baselines3's callbacks expect
+
     def __init__(
         self,
         agent_class: type[Agent],
@@ -50,7 +53,7 @@ class MemoryPolicy(nn.Module):
         for part in self.reader.parts:
             fits = isinstance(self.actions, Choices) and np.prod(part.raw_shape) == self.actions.size
             if part.name == ACTION_MASK and not fits:
-                raise ValueError(f"{ACTION_MASK} has shape {part.raw_shape}, which does not fit {action_space}")
+                raise InputError(f"{ACTION_MASK} has shape {part.raw_shape}, which does not fit {action_space}")
         self.agent = agent_class(Encoder.for_shapes(self.reader.shapes).requires_grad_(False), settings)
         hidden = 2 * settings.width
         last = nn.Linear(hidden, self.actions.size)
@@ -104,16 +107,17 @@ class MemoryPolicy(nn.Module):
         return self.actions.to_env(actions), decision.thought, state
 
     def predict(
-        self, observation: Any, state: State | None, episode_start: Any, deterministic: bool
+        self, observation: Any, state: State | None = None, episode_start: Any = None, deterministic: bool = False
     ) -> tuple[NDArray[Any], State]:
         """Stable-Baselines3's `predict`, for one observation or a batch. The caller's `state` is left as it was."""
         batch, is_single = self._as_batch(observation)
         rows = len(next(iter(batch.values())))
         starts = np.zeros(rows, bool) if episode_start is None else np.asarray(episode_start, bool).reshape(-1)
         state = self.agent.initial_state(rows) if state is None else tree_map(torch.clone, state)
-        for name, array in [("episode_start", starts), *(("state", tensor) for tensor in tree_leaves(state))]:
-            if len(array) != rows:
-                raise ValueError(f"{name} is for {len(array)} environments, but the observation is for {rows}")
+        sizes = {"episode_start": len(starts)} | {"state": len(tensor) for tensor in tree_leaves(state)}
+        for name, size in sizes.items():
+            if size != rows:
+                raise InputError(f"{name} is for {size} environments, but the observation is for {rows}")
         actions, _, state = self.act(self.perceive(batch, starts), state, deterministic)
         return actions[0] if is_single else actions, state
 
@@ -122,14 +126,14 @@ class MemoryPolicy(nn.Module):
         batch, leading = {}, set()
         for part in self.reader.parts:
             if part.name not in given:
-                raise ValueError(f"the observation has no {part.name!r}: make the environment with reconmem.make_env")
+                raise InputError(f"the observation has no {part.name!r}: make the environment with reconmem.make_env")
             values = np.asarray(given[part.name])
             if part.raw_shape not in (values.shape, values.shape[1:]):
-                raise ValueError(f"{part.name!r} has shape {values.shape}, not {part.raw_shape} or a batch of those")
+                raise InputError(f"{part.name!r} has shape {values.shape}, not {part.raw_shape} or a batch of those")
             if not np.isfinite(values).all():
-                raise ValueError(f"{part.name!r} is not finite")
+                raise InputError(f"{part.name!r} is not finite")
             leading.add(values.shape[: values.ndim - len(part.raw_shape)])
             batch[part.name] = values.reshape(-1, *part.raw_shape)
         if len(leading) > 1:
-            raise ValueError("the parts of the observation have different batch sizes")
+            raise InputError("the parts of the observation have different batch sizes")
         return batch, leading == {()}

@@ -3,13 +3,14 @@
 import dataclasses
 import itertools
 import math
+import os
 import time
 from collections import defaultdict
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
 import torch
-from gymnasium import spaces
 from numpy.typing import NDArray
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
@@ -18,23 +19,27 @@ from stable_baselines3.common.utils import explained_variance, set_random_seed
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 from torch import Tensor
 
-from reconmem.agents import checkpoint, head, reports
+from reconmem.agents import checkpoint, head, normalisation, reports, snapshot
 from reconmem.agents.base import OUTPUT, Agent, Chooser, State
 from reconmem.agents.baselines import LstmAgent, MlpAgent
+from reconmem.agents.checkpoint import AnyPath
+from reconmem.agents.footprint import check_footprint, find_device
 from reconmem.agents.objective import ppo_loss, step_log_prob
-from reconmem.agents.observations import Batch, check_finite
+from reconmem.agents.observations import Batch, check_finite, check_spaces
 from reconmem.agents.policy import MemoryPolicy
 from reconmem.agents.pretraining import pretrain_encoder
 from reconmem.agents.reconstructive import ReconstructiveAgent
 from reconmem.agents.rollout import Rollout, Step
-from reconmem.agents.settings import AgentSettings, PPOSettings, Schedule, check_range, from_mapping
+from reconmem.agents.settings import AgentSettings, PPOSettings, Schedule, check_range, from_keywords
 from reconmem.agents.trees import tree_index
 from reconmem.agents.warmup import Warmup
 from reconmem.envs.adapters import flatten_observation, flatten_space
 from reconmem.envs.factory import AnyEnv, as_vec_env
-from reconmem.errors import unknown
+from reconmem.envs.vector import IDLE
+from reconmem.errors import InputError, unknown
 
 AGENTS: dict[str, type[Agent]] = {"reconstructive": ReconstructiveAgent, "lstm": LstmAgent, "mlp": MlpAgent}
+SCHEDULABLE = ("learning_rate", "clip_range", "clip_range_vf")
 ROLLOUT_STEPS = 1024
 PROBE_EVERY = 2  # rollouts
 PICTURES_EVERY = 20
@@ -47,21 +52,23 @@ class MemoryPPO(OnPolicyAlgorithm):
 
     `policy` is an agent's name or an `Agent` subclass. `env` is an id, an environment or a vector environment.
     `policy_kwargs` are `AgentSettings`, and the other keyword arguments are `PPOSettings`; of those,
-    `learning_rate` and `clip_range` may be functions of the progress that remains, from 1 to 0.
+    `learning_rate`, `clip_range` and `clip_range_vf` may be functions of the progress that remains, from 1 to 0.
     """
 
     policy: MemoryPolicy  # type: ignore[assignment]
     rollout_buffer: Rollout  # type: ignore[assignment]
+    _last_episode_starts: NDArray[np.bool_]
 
     def __init__(
         self,
         policy: str | type[Agent],
         env: AnyEnv | None,
         *,
+        env_kwargs: Mapping[str, Any] | None = None,
         policy_kwargs: dict[str, Any] | None = None,
         seed: int | None = None,
         device: torch.device | str = "auto",
-        tensorboard_log: str | None = None,
+        tensorboard_log: AnyPath | None = None,
         stats_window_size: int = 100,
         verbose: int = 0,
         **settings: Any,
@@ -71,14 +78,17 @@ class MemoryPPO(OnPolicyAlgorithm):
         if seed is not None:
             check_range("seed", seed, 0, 2**32 - 1, whole=True)
         self.agent_class = AGENTS[policy] if isinstance(policy, str) else policy
+        self.agent_name = next((name for name, known in AGENTS.items() if known is self.agent_class), None)
         self.schedules: dict[str, Schedule] = {
-            name: settings.pop(name) for name in ("learning_rate", "clip_range") if callable(settings.get(name))
+            name: settings.pop(name) for name in SCHEDULABLE if callable(settings.get(name))
         }
-        self.settings = from_mapping(PPOSettings, settings)
-        self.agent_settings = from_mapping(AgentSettings, policy_kwargs or {})
+        self.missing_schedules: set[str] = set()  # those that a loaded model trained with, and has not been given again
+        self.settings = from_keywords(PPOSettings, settings)
+        self.agent_settings = from_keywords(AgentSettings, policy_kwargs or {})
         super().__init__(
             MemoryPolicy,  # type: ignore[arg-type]
-            None,  # set below, because the base class would transpose pictures and refuse spaces that we can take
+            # Set below, because the base class would transpose pictures and refuse spaces that we can take.
+            None,  # type: ignore[arg-type]
             learning_rate=self.schedules.get("learning_rate", self.settings.learning_rate),
             n_steps=0,
             gamma=self.settings.gamma,
@@ -89,60 +99,57 @@ class MemoryPPO(OnPolicyAlgorithm):
             use_sde=False,
             sde_sample_freq=-1,
             stats_window_size=stats_window_size,
-            tensorboard_log=tensorboard_log,
+            tensorboard_log=None if tensorboard_log is None else os.fspath(tensorboard_log),
             policy_kwargs=policy_kwargs,
             verbose=verbose,
             seed=seed,
-            device=device,
+            device=find_device(device),
             _init_setup_model=False,
         )
         self.generator = torch.Generator()  # all of training's randomness, so that nothing else can disturb it
         self.generator.manual_seed(self.generator.seed() if seed is None else int(seed))
         self.rollout_buffer = Rollout(self.settings.gradient_window)
-        self.pretrained = False
         self.reward_scale = 0.0  # the running mean of a step's absolute reward
         self.rollouts = 0
-        self.time_limit: float | None = None
+        self.seconds = 0.0  # spent in `learn`
         if env is not None:
             if seed is not None:
                 set_random_seed(int(seed))  # for environments that draw from the global generators
-            vec_env = as_vec_env(env, self.settings.n_envs)
+            vec_env = as_vec_env(env, self.settings.n_envs, env_kwargs)
             self.observation_space = flatten_space(vec_env.observation_space)
             self.action_space = vec_env.action_space
-            self._setup_model()
             self.set_env(vec_env)
+            self._setup_model()
+
+    def _build_policy(self) -> MemoryPolicy:
+        return MemoryPolicy(self.agent_class, self.observation_space, self.action_space, self.agent_settings)
 
     def _setup_model(self) -> None:
         self._setup_lr_schedule()
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(self._draw_seed())
-            self.policy = MemoryPolicy(self.agent_class, self.observation_space, self.action_space, self.agent_settings)
-        self.policy.to(self.device)
+            self.policy = self._build_policy().to(self.device)
         budget, routine = self.policy.agent.max_operations, self.settings.routine
         if 0 < budget < len(routine):
-            raise ValueError(f"the routine has {len(routine)} operations, but max_operations is {budget}")
+            raise InputError(f"the routine has {len(routine)} operations, but max_operations is {budget}")
         self.warmup = Warmup(released=not (budget and routine))
         trainable = [parameter for parameter in self.policy.parameters() if parameter.requires_grad]
-        self.optimizer = torch.optim.Adam(trainable, eps=1e-7, fused=True)
+        self.policy.optimizer = torch.optim.Adam(trainable, eps=1e-7, fused=True)
 
     def set_env(self, env: AnyEnv, force_reset: bool = True) -> None:
-        """Train on `env` from now on. It may have any number of copies."""
+        """Train on `env` from now on. It may have any number of copies, and it inherits any normalisation."""
         env = as_vec_env(env, self.settings.n_envs)
-        self.check_spaces(env)
+        normaliser = self._vec_normalize_env
+        if normaliser and (normaliser.venv is None or not unwrap_vec_normalize(env)):
+            env = normalisation.normalised(env, normaliser)
+        check_spaces(env, self.observation_space, self.action_space)
+        window = self.settings.gradient_window
+        n_steps = self.settings.n_steps or window * math.ceil(ROLLOUT_STEPS / (window * env.num_envs))
+        check_footprint(self._build_policy, self.settings, env.num_envs, n_steps, self.device)
         if force_reset or self.env is None or env.num_envs != self.n_envs:
             self._last_obs = None
-        self.env, self.n_envs = env, env.num_envs
+        self.env, self.n_envs, self.n_steps = env, env.num_envs, n_steps
         self._vec_normalize_env = unwrap_vec_normalize(env)
-        window = self.settings.gradient_window
-        self.n_steps = self.settings.n_steps or window * math.ceil(ROLLOUT_STEPS / (window * self.n_envs))
-
-    def check_spaces(self, env: VecEnv) -> None:
-        for kind, given, own in (
-            ("observation", flatten_space(env.observation_space), self.observation_space),
-            ("action", env.action_space, self.action_space),
-        ):
-            if given != own:
-                raise ValueError(f"the environment's {kind} space is {given}, but the agent's is {own}")
 
     def learn(
         self,
@@ -152,18 +159,35 @@ class MemoryPPO(OnPolicyAlgorithm):
         tb_log_name: str = "MemoryPPO",
         reset_num_timesteps: bool = True,
         progress_bar: bool = False,
+        minutes: float | None = None,
     ) -> Self:
-        """Pre-train the encoder if that is still to do, then train for `total_timesteps` environment steps."""
+        """Pre-train the encoder if that is still to do, then train for `total_timesteps` environment steps.
+
+        With `minutes`, stop sooner if the time is up; schedules then follow whichever limit is nearer.
+        """
         if self.env is None:
-            raise ValueError("there is no environment to learn from: pass one to load() or set_env()")
+            raise InputError("there is no environment to learn from: pass one to load() or set_env()")
+        if self.missing_schedules:
+            names = " and ".join(sorted(self.missing_schedules))
+            raise InputError(f"the checkpoint trained with a schedule, which is code: pass {names} to load() again")
+        if reset_num_timesteps:
+            self.seconds = 0.0
+        self._began = time.monotonic() - self.seconds
+        self._time_limit = math.inf if minutes is None else self.seconds + 60 * minutes
         if reset_num_timesteps or self._last_obs is None:
+            self._last_obs = None
+            if not self.policy.agent.encoder.pretrained:
+                self.env.seed(self._draw_seed())
+                pretrain_encoder(self.policy, self.env, self.settings, self.generator, progress_bar or self.verbose > 0)
             self.env.seed(self._draw_seed())
             self._state = self.policy.agent.initial_state(self.n_envs)
-        if not self.pretrained:
-            self.pretraining_losses = pretrain_encoder(self.policy, self.env, self.settings, self.generator, progress_bar or self.verbose > 0)
-            self.pretrained = True
         super().learn(total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar)
         return self
+
+    def _update_current_progress_remaining(self, num_timesteps: int, total_timesteps: int) -> None:
+        self._current_progress_remaining = max(
+            0, 1 - max(num_timesteps / total_timesteps, self.seconds / self._time_limit)
+        )
 
     def collect_rollouts(self, env: VecEnv, callback: BaseCallback, rollout_buffer: Any, n_rollout_steps: int) -> bool:
         """Fill a new `Rollout`. Callbacks read this method's locals by Stable-Baselines3's names."""
@@ -190,14 +214,16 @@ class MemoryPPO(OnPolicyAlgorithm):
             self._last_obs, self._last_episode_starts = new_obs, dones  # type: ignore[assignment]
             self._update_info_buffer(infos, dones)
             callback.update_locals(locals())
-            if not callback.on_step():
+            self.seconds = time.monotonic() - self._began
+            if not callback.on_step() or self.seconds >= self._time_limit:
                 return False
 
             reward = torch.tensor(rewards, dtype=torch.float32, device=self.device)
             done = torch.tensor(dones, dtype=torch.bool, device=self.device)
-            operations = decision.thought.operations
+            real = torch.tensor([IDLE not in info for info in infos], device=self.device)
+            operations, final_values = decision.thought.operations, self._final_values(infos, dones)
             rollout_buffer.end_step(
-                Step(situation, operations, sampled, log_probs, values, reward, done, self._final_values(infos, dones))
+                Step(situation, operations, sampled, log_probs, values, reward, done, final_values, real)
             )
 
         self._finish(rollout_buffer, reads)
@@ -230,7 +256,9 @@ class MemoryPPO(OnPolicyAlgorithm):
         """Charge for operations, estimate advantages and report."""
         rollout.close()
         self.rollouts += 1
-        self.reward_scale += max(1 / self.rollouts, 0.02) * (rollout.steps.reward.abs().mean().item() - self.reward_scale)
+        self.reward_scale += max(1 / self.rollouts, 0.02) * (
+            rollout.steps.reward.abs().mean().item() - self.reward_scale
+        )
         price = self.settings.operation_cost * self.reward_scale * self.warmup.released
         costs = price * (rollout.steps.operations != OUTPUT).sum(-1)
         last_values = self._peek_values(
@@ -247,56 +275,104 @@ class MemoryPPO(OnPolicyAlgorithm):
 
     def train(self) -> None:
         """Update the policy on the last rollout, and release the head when it is time."""
-        rollout, settings, released = self.rollout_buffer, self.settings, self.warmup.released
+        rollout, settings, released = self.rollout_buffer, self._scheduled_settings(), self.warmup.released
+        if not rollout.steps.real.any():
+            return
         if not released and self.rollouts % PROBE_EVERY == 0:
             self.warmup.probe(self.policy, rollout)
             self.logger.record("head/read_usefulness", self.warmup.usefulness)
 
-        learning_rate, clip_range = self._scheduled("learning_rate"), self._scheduled("clip_range")
-        self.optimizer.param_groups[0]["lr"] = learning_rate
-        self.policy.critic.rescale(rollout.returns)
+        optimizer = self.policy.optimizer
+        optimizer.param_groups[0]["lr"] = settings.learning_rate
+        self.policy.critic.rescale(rollout.returns[rollout.steps.real])
         if settings.normalize_advantage:
             rollout.standardise_advantages(floor=ADVANTAGE_FLOOR * self.policy.critic.deviation)
 
         history = defaultdict(list)
         epochs = (rollout.minibatches(settings.batch_size, self.generator) for _ in range(settings.n_epochs))
         for batch in itertools.chain.from_iterable(epochs):
-            loss, parts = ppo_loss(self.policy, batch, settings, clip_range, released)
+            loss, parts = ppo_loss(self.policy, batch, settings, released)
             for name, part in parts.items():
                 history[name].append(part)
             if settings.target_kl is not None and parts["approx_kl"] > 1.5 * settings.target_kl:
                 break
-            self.optimizer.zero_grad()
+            optimizer.zero_grad()
             loss.backward()
-            if not torch.nn.utils.clip_grad_norm_(self.policy.parameters(), self.max_grad_norm).isfinite():
+            if not torch.nn.utils.clip_grad_norm_(self.policy.parameters(), settings.max_grad_norm).isfinite():
                 raise FloatingPointError(f"the gradient is not finite at step {self.num_timesteps:,}")
-            self.optimizer.step()
+            optimizer.step()
             self._n_updates += 1
 
-        overdue = 1 - self._current_progress_remaining >= settings.max_warmup
-        self.warmup.released = released or overdue or self.warmup.usefulness >= settings.release_usefulness
-        for name, values in history.items():
-            self.logger.record(f"train/{name}", float(np.mean(values)))
+        self.warmup.consider_release(settings, self.num_timesteps, 1 - self._current_progress_remaining)
+        for name, parts_seen in history.items():
+            self.logger.record(f"train/{name}", float(np.mean(parts_seen)))
         values, returns = rollout.steps.value.cpu().numpy().ravel(), rollout.returns.cpu().numpy().ravel()
         self.logger.record("train/explained_variance", explained_variance(values, returns))
-        self.logger.record("train/learning_rate", learning_rate)
-        self.logger.record("train/clip_range", clip_range)
+        self.logger.record("train/learning_rate", settings.learning_rate)
+        self.logger.record("train/clip_range", settings.clip_range)
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
 
-    def _scheduled(self, name: str) -> float:
-        remaining = max(self._current_progress_remaining, 0.0)
-        if name in self.schedules:
-            value = float(self.schedules[name](remaining))
-            check_range(f"the scheduled {name}", value, 0, 1)
-            return value
-        annealed = name == "learning_rate" and self.settings.anneal
-        return getattr(self.settings, name) * (min(1.0, 0.1 + 1.8 * remaining) if annealed else 1.0)
+    def _scheduled_settings(self) -> PPOSettings:
+        values: dict[str, Any] = {
+            name: float(schedule(self._current_progress_remaining)) for name, schedule in self.schedules.items()
+        }
+        return dataclasses.replace(self.settings, **values)
 
     def predict(
         self, observation: Any, state: State | None = None, episode_start: Any = None, deterministic: bool = False
     ) -> tuple[NDArray[Any], State]:
         """Return the action and the next state. Pass the state back in: it is the agent's whole memory."""
         return self.policy.predict(observation, state, episode_start, deterministic)
+
+    def save(self, path: AnyPath) -> None:  # type: ignore[override]
+        """Write `path`.zip, all or nothing."""
+        checkpoint.write(path, *snapshot.describe(self))
+
+    @classmethod
+    def load(  # type: ignore[override]
+        cls,
+        path: AnyPath,
+        env: AnyEnv | None = None,
+        device: torch.device | str = "auto",
+        custom_objects: dict[str, Any] | None = None,
+        policy: type[Agent] | None = None,
+        **changes: Any,
+    ) -> Self:
+        """Read a checkpoint, which is data: pass a custom agent's class as `policy`, and any schedules, again.
+
+        `changes`, or `custom_objects` as Stable-Baselines3 calls them, replace the constructor's saved arguments.
+        """
+        changes = {**(custom_objects or {}), **changes}
+        env_kwargs = changes.pop("env_kwargs", None)
+        description, tensors = checkpoint.read(path)
+        with checkpoint.interpreting(path):
+            if not (policy or description["agent"]):
+                raise InputError(f"{path} holds a custom agent: pass its class to load() as `policy`")
+            saved = {name: description[name] for name in ("policy_kwargs", "seed", "tensorboard_log")}
+            changes["policy_kwargs"] = {**saved["policy_kwargs"], **changes.get("policy_kwargs", {})}
+            model = cls(
+                policy or description["agent"], None, device=device, **(saved | description["settings"] | changes)
+            )
+            model.missing_schedules = set(description["schedules"]) - set(changes)
+            model.observation_space = checkpoint.build_space(description["observation_space"])
+            model.action_space = checkpoint.build_space(description["action_space"])
+            check_footprint(model._build_policy, model.settings, 1, 1, model.device)
+            model._setup_model()
+            snapshot.restore(model, description, tensors)
+        if "seed" in changes and model.seed is not None:
+            model.generator.manual_seed(model.seed)
+        if env is not None:
+            model.set_env(as_vec_env(env, model.settings.n_envs, env_kwargs))
+        return model
+
+    def set_parameters(
+        self, load_path_or_dict: AnyPath | dict[str, Any], exact_match: bool = True, device: Any = "auto"
+    ) -> None:
+        """Take the weights and optimiser from a checkpoint, or from `get_parameters`."""
+        if isinstance(load_path_or_dict, dict):
+            super().set_parameters(load_path_or_dict, exact_match, device)
+        else:
+            snapshot.restore_parameters(self, *checkpoint.read(load_path_or_dict))
 
     def _draw_seed(self) -> int:
         return int(torch.randint(TRAINING_SEEDS, (), generator=self.generator))

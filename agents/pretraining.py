@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.progress import track
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
-from reconmem.agents.observations import check_finite
+from reconmem.agents.observations import check_finite, check_mask_is_observed
 from reconmem.agents.policy import MemoryPolicy
 from reconmem.agents.settings import PPOSettings
 from reconmem.envs.adapters import flatten_observation
@@ -21,13 +21,14 @@ LABELS = "labelled_observations"
 
 def pretrain_encoder(
     policy: MemoryPolicy, env: VecEnv, settings: PPOSettings, generator: torch.Generator, show_progress: bool
-) -> dict[str, float]:
-    """Return the last losses. An environment offers labels through a `labelled_observations(count, seed)` method."""
+) -> None:
+    """An environment offers labels through a `labelled_observations(count, seed)` method."""
     progress = functools.partial(track, console=Console(stderr=True), disable=not show_progress)
     count = min(settings.pretrain_steps, max(MAX_VALUES // sum(map(math.prod, policy.reader.shapes)), 16))
 
     batches = []
     observation = env.reset()
+    check_mask_is_observed(env)
     for step in progress(range(math.ceil(count / env.num_envs)), "Gathering observations"):
         batch = flatten_observation(observation)
         check_finite(batch, f"step {step} of the random play before training")
@@ -43,9 +44,11 @@ def pretrain_encoder(
         ((examples, classes),) = env.env_method(LABELS, count, seed, indices=0)
         if isinstance(env, VecNormalize):
             examples = env.normalize_obs(examples)
-        labelled = Labelled(policy.reader.inputs(flatten_observation(examples)), torch.tensor(np.array(classes)).float())
+        labelled = Labelled(
+            policy.reader.inputs(flatten_observation(examples)), torch.tensor(np.array(classes)).float()
+        )
 
-    return pretrain(
+    pretrain(
         policy.agent.encoder,
         [torch.cat(inputs) for inputs in zip(*batches, strict=True)],
         labelled,

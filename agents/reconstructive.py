@@ -52,7 +52,7 @@ class ReconstructiveAgent(Agent):
         )
         self.expand_key = FactorisedKey(encoder)
         self.key_code = nn.Sequential(nn.Linear(context, width), nn.ReLU(), nn.Linear(width, self.expand_key.code_size))
-        # The banks hold frozen features. Projecting them when read trains on old memories with no gradient through time.
+        # The banks hold frozen features. Projecting them when read trains on old memories without a path through time.
         self.projections = nn.ModuleList(nn.Linear(features, width, bias=False) for _ in READS)
         self.operation_marks = nn.Parameter(torch.randn(len(READS), width))  # tells the controller what it just did
         self.on_read: Callable[[ReadRecord], None] | None = None
@@ -65,8 +65,8 @@ class ReconstructiveAgent(Agent):
         )
 
     def reset(self, state: ReconstructiveState, rows: Tensor) -> ReconstructiveState:
-        """Only occupied slots are ever decoded, so emptying the index forgets the traces."""
-        for tensor in tree_leaves((state.working, state.traces.index)):
+        """Only occupied slots are ever decoded, so emptying the catalogue forgets the traces."""
+        for tensor in tree_leaves((state.working, state.traces.catalogue)):
             tensor.index_fill_(0, rows, 0)
         return state._replace(controller=tree_map(lambda tensor: tensor.index_fill(0, rows, 0), state.controller))
 
@@ -115,7 +115,7 @@ class ReconstructiveAgent(Agent):
             key, bank = None, state.working
             embedding, weights = self.working.read(bank, rows, context, present)
         else:  # §2.2.3
-            key, bank = self.expand_key(self.key_code(context)), state.traces.index
+            key, bank = self.expand_key(self.key_code(context)), state.traces.catalogue
             embedding, weights = self.reconstructive.read(state.traces, rows, context, present, key, self.encoder)
         if self.on_read:
             self.on_read(ReadRecord(operation, rows, weights, bank.ages[rows], key))

@@ -48,7 +48,7 @@ def record_memory_use(logger: Logger, rollout: Rollout, reads: TimedReads) -> No
     for name, values in entropies.items():
         logger.record(f"memory/{name}_read_entropy", torch.cat(values).mean().item())
     logger.record("memory/working_occupancy", rollout.states.working.occupancy().mean().item())
-    logger.record("memory/reconstructive_occupancy", rollout.states.traces.index.occupancy().mean().item())
+    logger.record("memory/reconstructive_occupancy", rollout.states.traces.catalogue.occupancy().mean().item())
 
 
 def record_pictures(logger: Logger, policy: MemoryPolicy, rollout: Rollout, reads: TimedReads) -> None:
@@ -82,4 +82,4 @@ def _panels(policy: MemoryPolicy, rollout: Rollout, time: int, env: int, key: Te
 
 def _as_rgb(picture: Tensor) -> Tensor:
     """[1, channel, row, column] → [1, 3, row, column] in [0, 1]. Other channel counts are averaged in thirds."""
-    return rescale(F.adaptive_avg_pool3d(picture.unsqueeze(1), (3, *picture.shape[2:])).squeeze(1))
+    return rescale(F.adaptive_avg_pool3d(picture.unsqueeze(1), (3, None, None)).squeeze(1))

@@ -23,6 +23,7 @@ class Step(NamedTuple):
     reward: Tensor  # the environment's own
     done: Tensor
     final_value: Tensor  # of the last observation of a truncated episode; otherwise 0
+    real: Tensor  # false where a vector environment spent the step on a reset
 
 
 class Minibatch(NamedTuple):
@@ -31,7 +32,7 @@ class Minibatch(NamedTuple):
     steps: Step
     advantages: Tensor
     returns: Tensor
-    weights: Tensor  # sum to 1; 0 past the end of the rollout
+    weights: Tensor  # sum to 1; 0 on idle steps and past the end of the rollout
     state: State  # [window, ...], at each window's start
 
 
@@ -66,14 +67,17 @@ class Rollout:
         """Generalised advantage estimation over environment steps. `costs` [time, env] come off the rewards."""
         steps = self.steps
         next_value = torch.cat([steps.value[1:], last_value.unsqueeze(0)])
-        self.errors = steps.reward - costs + gamma * torch.where(steps.done, steps.final_value, next_value) - steps.value
+        self.errors = (
+            steps.reward - costs + gamma * torch.where(steps.done, steps.final_value, next_value) - steps.value
+        )
         self.advantages = self.errors.clone()
         for time in reversed(range(len(self.errors) - 1)):
             self.advantages[time] += gamma * gae_lambda * ~steps.done[time] * self.advantages[time + 1]
         self.returns = self.advantages + steps.value
 
     def standardise_advantages(self, floor: Tensor) -> None:
-        self.advantages = (self.advantages - self.advantages.mean()) / self.advantages.std(correction=0).maximum(floor)
+        real = self.advantages[self.steps.real]
+        self.advantages = (self.advantages - real.mean()) / real.std(correction=0).maximum(floor)
 
     def minibatches(self, batch_size: int, generator: torch.Generator | None) -> Iterator[Minibatch]:
         """Every window once, in random order, or in order of time if there is no `generator`."""
@@ -86,6 +90,7 @@ class Rollout:
     def _windows(self, windows: Tensor, envs: Tensor) -> Minibatch:
         length = len(self.errors)
         times = windows * self.window + torch.arange(min(self.window, length), device=windows.device).unsqueeze(1)
-        real = times < length
-        columns = tree_index((self.steps, self.advantages, self.returns), (times.clamp(max=length - 1), envs))
-        return Minibatch(*columns, real / real.sum(), tree_index(self.states, (windows, envs)))
+        index = times.clamp(max=length - 1), envs
+        real = (times < length) & self.steps.real[index]
+        columns = tree_index((self.steps, self.advantages, self.returns), index)
+        return Minibatch(*columns, real / real.sum().clamp(min=1), tree_index(self.states, (windows, envs)))

@@ -2,12 +2,17 @@
 
 import dataclasses
 import math
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any, Literal, TypeVar, get_args
 
-from reconmem.errors import unknown
+from reconmem.errors import InputError, unknown
+
+MAX_ENVS = 10_000
+MAX_SIZE = 10**9  # far past any machine's memory, and safe from integer overflow
+LSTM_POLICY_KEYWORDS = {"net_arch", "activation_fn", "ortho_init", "n_lstm_layers", "shared_lstm", "enable_critic_lstm"}
 
 Read = Literal["look", "working", "reconstructive"]
 Channels = Literal["auto", "first", "last"]
@@ -35,8 +40,10 @@ class AgentSettings:
     """Which axis of a three-axis Box holds the channels."""
 
     def __post_init__(self) -> None:
-        for name in ("width", "working_capacity", "reconstructive_capacity", "recalled", "max_operations"):
-            check_range(name, getattr(self, name), 1, whole=True)
+        check_range("width", self.width, 1, 10**6, whole=True)
+        check_range("max_operations", self.max_operations, 1, 100, whole=True)
+        for name in ("working_capacity", "reconstructive_capacity", "recalled"):
+            check_range(name, getattr(self, name), 1, MAX_SIZE, whole=True)
         check_flag("sees_layout", self.sees_layout)
         if self.channels not in get_args(Channels):
             raise unknown("channels setting", self.channels, get_args(Channels))
@@ -58,20 +65,23 @@ class PPOSettings:
     """Passes over each rollout."""
     learning_rate: float = 1.5e-3
     """Adam's step size."""
-    anneal: bool = True
-    """Lower a constant learning rate linearly to a tenth over the second half of the run."""
     gamma: float = 0.99
     """Discount for each environment step. Ticks are not discounted."""
     gae_lambda: float = 0.8
     """Trades bias for variance in the advantages."""
     clip_range: float = 0.2
     """PPO's limit on the probability ratio of a step: its operations and its action together."""
+    clip_range_vf: float | None = None
+    """The same for the critic's prediction, in units of reward."""
     normalize_advantage: bool = True
     """Standardise each rollout's advantages."""
     ent_coef: float = 0.05
     """Weight of the action's entropy."""
     head_ent_coef: float = 0.01
     """Weight of the entropy of the four-way head."""
+    barrier_coef: float = 0.0
+    """Weight of −mean log π over the choices. Unlike entropy, it still pulls on a choice that has all but died out."""
+    head_barrier_coef: float = 0.0
     vf_coef: float = 0.1
     """Weight of the critic's loss."""
     max_grad_norm: float = 1.0
@@ -86,37 +96,52 @@ class PPOSettings:
     """Operations run on every step of the warm-up. With none, the head is free from the start."""
     release_usefulness: float = 0.4
     """The warm-up ends when `head/read_usefulness` reaches this."""
-    max_warmup: float = 0.6
-    """Share of the run after which the warm-up ends regardless."""
+    max_warmup_steps: int = 200_000
+    """The warm-up ends regardless after this many steps or 60% of the run, whichever is later."""
     pretrain_steps: int = 8192
     """Steps of random play gathered to pre-train the encoder."""
     pretrain_updates: int = 400
     """Gradient steps of encoder pre-training."""
 
     def __post_init__(self) -> None:
-        for name in ("n_envs", "gradient_window", "batch_size", "n_epochs", "pretrain_steps"):
+        check_range("n_envs", self.n_envs, 1, MAX_ENVS, whole=True)
+        for name in ("gradient_window", "batch_size", "n_epochs", "pretrain_steps"):
             check_range(name, getattr(self, name), 1, whole=True)
-        check_range("pretrain_updates", self.pretrain_updates, 0, whole=True)
-        for name in ("learning_rate", "gamma", "gae_lambda", "max_warmup"):
+        for name in ("pretrain_updates", "max_warmup_steps"):
+            check_range(name, getattr(self, name), 0, whole=True)
+        for name in ("learning_rate", "gamma", "gae_lambda"):
             check_range(name, getattr(self, name), 0, 1)
         for name in ("clip_range", "ent_coef", "head_ent_coef", "vf_coef", "operation_cost", "release_usefulness"):
             check_range(name, getattr(self, name), 0, 1000)
         check_range("max_grad_norm", self.max_grad_norm, 0)
-        for name in ("anneal", "normalize_advantage", "bootstrap_truncation"):
+        for name in ("normalize_advantage", "bootstrap_truncation"):
             check_flag(name, getattr(self, name))
         if self.n_steps is not None:
             check_range("n_steps", self.n_steps, 1, whole=True)
-        if self.target_kl is not None:
-            check_range("target_kl", self.target_kl, 0)
-        if isinstance(self.routine, str):
-            raise ValueError(f"routine must be a list of operations, such as [{self.routine!r}]")
+        for name in ("target_kl", "clip_range_vf"):
+            if getattr(self, name) is not None:
+                check_range(name, getattr(self, name), 0)
+        if not isinstance(self.routine, list | tuple):
+            raise InputError(f"routine must be a list of operations, such as ['working'], not {self.routine!r}")
         object.__setattr__(self, "routine", tuple(self.routine))
         for operation in self.routine:
             if operation not in get_args(Read):
                 raise unknown("operation", operation, get_args(Read))
 
 
-def from_mapping(settings_class: type[Settings], values: Mapping[str, Any]) -> Settings:
+def from_keywords(settings_class: type[Settings], keywords: Mapping[str, Any]) -> Settings:
+    """Also takes the keywords of sb3-contrib's RecurrentPPO that have no field here."""
+    values = dict(keywords)
+    if settings_class is AgentSettings:
+        if "lstm_hidden_size" in values:
+            values["width"] = values.pop("lstm_hidden_size")
+        for name in sorted(LSTM_POLICY_KEYWORDS & values.keys()):
+            del values[name]
+            warnings.warn(f"{name} shapes RecurrentPPO's own network, and has no effect here", stacklevel=3)
+    else:
+        values.pop("sde_sample_freq", None)
+        if values.pop("use_sde", False):
+            raise InputError("use_sde is not supported: continuous actions explore with independent Gaussian noise")
     known = [field.name for field in dataclasses.fields(settings_class)]
     for name in values:
         if name not in known:
@@ -126,11 +151,11 @@ def from_mapping(settings_class: type[Settings], values: Mapping[str, Any]) -> S
 
 def check_range(name: str, value: Any, low: float, high: float = math.inf, whole: bool = False) -> None:
     is_number = isinstance(value, Integral if whole else Real) and not isinstance(value, bool)
-    if not (is_number and low <= value <= high and math.isfinite(value)):  # type: ignore[operator]
+    if not (is_number and low <= value <= high and math.isfinite(value)):
         bounds = f"from {low:,} to {high:,}" if high < math.inf else f"of at least {low:,}"
-        raise ValueError(f"{name} must be a {'whole ' if whole else ''}number {bounds}, not {value!r}")
+        raise InputError(f"{name} must be a {'whole ' if whole else ''}number {bounds}, not {value!r}")
 
 
 def check_flag(name: str, value: object) -> None:
     if not isinstance(value, bool):
-        raise ValueError(f"{name} must be true or false, not {value!r}")
+        raise InputError(f"{name} must be true or false, not {value!r}")

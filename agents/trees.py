@@ -13,7 +13,7 @@ def tree_map(function: Callable[..., Tensor], tree: Tree, *others: Tree) -> Tree
     node: Any = tree
     if isinstance(node, Tensor):
         return function(node, *others)  # type: ignore[return-value]
-    children = [tree_map(function, *parts) for parts in zip(node, *others, strict=True)]  # type: ignore[call-overload]
+    children = [tree_map(function, *parts) for parts in zip(node, *others, strict=True)]
     return node._make(children) if hasattr(node, "_make") else type(node)(children)
 
 

@@ -12,9 +12,11 @@ from reconmem.agents.base import LOOK, RECONSTRUCTIVE, WORKING
 from reconmem.agents.objective import replay
 from reconmem.agents.policy import MemoryPolicy
 from reconmem.agents.rollout import Rollout
+from reconmem.agents.settings import PPOSettings
 
 MAX_IMPORTANCE = 10
 SMOOTHING = 0.7
+PATIENCE = 0.6  # the share of a run that may be spent waiting for evidence
 
 
 @dataclass
@@ -28,6 +30,11 @@ class Warmup:
     def usefulness(self) -> float:
         """The share of the reward that is owed to the reads."""
         return self.gain / self.stake if self.stake and self.probes > 3 else 0.0
+
+    def consider_release(self, settings: PPOSettings, steps: int, progress: float) -> None:
+        """`progress` runs from 0 to 1. It is not enough alone, since many short `learn` calls each near their end."""
+        overdue = steps >= settings.max_warmup_steps and progress >= PATIENCE
+        self.released = self.released or overdue or self.usefulness >= settings.release_usefulness
 
     @torch.no_grad()
     def probe(self, policy: MemoryPolicy, rollout: Rollout) -> None:

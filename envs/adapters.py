@@ -13,9 +13,12 @@ from minigrid.core.mission import MissionSpace
 from minigrid.minigrid_env import MiniGridEnv
 from numpy.typing import NDArray
 
+from reconmem.errors import InputError
+
 ACTION_MASK = "action_mask"
 WHOLE = "observation"  # the key of an observation that has no parts
 TEXT_FEATURES = 128
+TEXT_SPACES = (spaces.Text, MissionSpace)
 ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
 
@@ -49,18 +52,18 @@ def flatten_space(space: spaces.Space[Any]) -> spaces.Space[Any]:
         return space
     parts: dict[str, spaces.Space[Any]] = {}
     for name, part in leaves(space):
-        if isinstance(part, spaces.Text | MissionSpace):
+        if isinstance(part, TEXT_SPACES):
             part = spaces.Box(-1, 1, (TEXT_FEATURES,), np.float32)
         if not isinstance(part, ARRAY_SPACES):
-            raise ValueError(
+            raise InputError(
                 f"cannot encode {name!r}, a {type(part).__name__} space: use Box, Discrete, MultiDiscrete, "
                 "MultiBinary or Text, in any nesting of Dict and Tuple"
             )
         if name in parts:
-            raise ValueError(f"two parts of the observation are both at {name!r}: rename one")
+            raise InputError(f"two parts of the observation are both at {name!r}: rename one")
         parts[name] = part
     if not parts:
-        raise ValueError("the observation space is empty")
+        raise InputError("the observation space is empty")
     return spaces.Dict(parts)
 
 

@@ -7,6 +7,8 @@ from typing import Any
 
 import gymnasium as gym
 
+from reconmem.errors import InputError
+
 Player = Callable[[Any], int]
 
 
@@ -33,4 +35,4 @@ class MemoryTask(gym.Env[Any, Any], ABC):
 
 def check_count(name: str, value: object, low: int, high: int) -> None:
     if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
-        raise ValueError(f"{name} must be a whole number from {low} to {high:,}, not {value!r}")
+        raise InputError(f"{name} must be a whole number from {low} to {high:,}, not {value!r}")

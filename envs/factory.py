@@ -3,32 +3,44 @@
 import importlib
 import inspect
 import os
+import re
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
+from gymnasium.vector import VectorEnv
 from stable_baselines3.common.env_util import is_wrapped
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 
 from reconmem.envs.adapters import adapt
-from reconmem.errors import unknown
+from reconmem.envs.stagger import Stagger
+from reconmem.envs.vector import GymnasiumVecEnv
+from reconmem.errors import InputError, unknown
 
-AnyEnv = str | gym.Env[Any, Any] | VecEnv
+AnyEnv = str | gym.Env[Any, Any] | VecEnv | VectorEnv[Any, Any, Any]
+ALREADY_MADE = "env_kwargs apply to an environment's id, not to one that is already made"
+
+
+def search_working_directory() -> None:
+    """Let imports find the user's modules, as `python -m` does."""
+    if os.getcwd() not in sys.path:
+        sys.path.insert(0, os.getcwd())
 
 
 def find_spec(env_id: str) -> EnvSpec:
     """Look up `Env-v0` or `module:Env-v0`, where the module is installed or in the working directory."""
     module, _, name = env_id.rpartition(":")
     if module:
-        if os.getcwd() not in sys.path:
-            sys.path.append(os.getcwd())
+        if not all(part.isidentifier() for part in module.replace("-", "_").split(".")) or module.endswith(".py"):
+            raise InputError(f"{env_id!r} must begin with a module's name, as my_env:{name} does for my_env.py")
+        search_working_directory()
         try:
             importlib.import_module(module)
         except ModuleNotFoundError as error:
-            raise ValueError(f"cannot load environment {env_id!r}: {error}") from error
+            raise InputError(f"cannot load environment {env_id!r}: {error}") from error
     if name not in gym.registry:
         raise unknown("environment", name, gym.registry)
     return gym.registry[name]
@@ -39,8 +51,9 @@ def make_env(env: str | EnvSpec | gym.Env[Any, Any], **env_kwargs: Any) -> gym.E
     if isinstance(env, str):
         env = find_spec(env)
     if isinstance(env, EnvSpec):
-        _check_options(env, env_kwargs)
-        env = gym.make(env, **env_kwargs)
+        env = _construct(env, env_kwargs)
+    elif env_kwargs:
+        raise InputError(ALREADY_MADE)
     env = adapt(env)
     return env if is_wrapped(env, Monitor) else Monitor(env)
 
@@ -56,23 +69,30 @@ def make_vec_env(
     return vec_env_cls([lambda: make_env(spec, **(env_kwargs or {}))] * n_envs)
 
 
-def as_vec_env(env: AnyEnv, n_envs: int) -> VecEnv:
-    """Only an id can be multiplied, so `n_envs` applies to nothing else."""
+def as_vec_env(env: AnyEnv, n_envs: int, env_kwargs: Mapping[str, Any] | None = None) -> VecEnv:
+    """An environment to train on. Only an id can be multiplied, so `n_envs` applies to nothing else."""
     if isinstance(env, str):
-        return make_vec_env(env, n_envs)
+        spec = find_spec(env)
+        return DummyVecEnv([lambda: Stagger(make_env(spec, **(env_kwargs or {})))] * n_envs)
+    if env_kwargs:
+        raise InputError(ALREADY_MADE)
     if isinstance(env, VecEnv):
         return env
+    if isinstance(env, VectorEnv):
+        return GymnasiumVecEnv(env)
+    if not isinstance(env, gym.Env):
+        raise InputError(f"expected an id, a Gymnasium environment or a vector environment, not {env!r}")
     single = make_env(env)
     return DummyVecEnv([lambda: single])
 
 
-def _check_options(spec: EnvSpec, env_kwargs: Mapping[str, Any]) -> None:
-    creator = load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
-    if creator is None or not env_kwargs:
-        return
-    parameters = inspect.signature(creator).parameters
-    if all(parameter.kind is not parameter.VAR_KEYWORD for parameter in parameters.values()):
-        known = [*parameters, "max_episode_steps", "disable_env_checker"]
-        for name in env_kwargs:
-            if name not in known:
-                raise unknown(f"{spec.id} option", name, known)
+def _construct(spec: EnvSpec, env_kwargs: Mapping[str, Any]) -> gym.Env[Any, Any]:
+    try:
+        return gym.make(spec, **env_kwargs)
+    except TypeError as error:
+        refused = re.search(r"unexpected keyword argument '(.+?)'", str(error))
+        if not refused or refused[1] not in env_kwargs:
+            raise
+        creator = load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
+        known = [*inspect.signature(creator).parameters, "max_episode_steps"]  # type: ignore[arg-type]
+        raise unknown(f"{spec.id} option", refused[1], set(known) - {"args", "kwargs"}) from error

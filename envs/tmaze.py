@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from reconmem.envs import sprites
 from reconmem.envs.base import MemoryTask, Player, check_count
+from reconmem.errors import InputError
 
 NOISE_FEATURES = 4
 Observation = NDArray[np.float32]
@@ -35,7 +36,7 @@ class TMaze(MemoryTask):
         check_count("length", length, 0, 10_000_000)
         check_count("arms", arms, 2, len(sprites.SHAPES))
         if distractors not in (True, False):
-            raise ValueError(f"distractors must be true or false, not {distractors!r}")
+            raise InputError(f"distractors must be true or false, not {distractors!r}")
         self.length, self.distractors, self.arms = length, distractors, arms
         self.observation_space = spaces.Box(-1, 1, (arms + 2 + NOISE_FEATURES,), np.float32)
         self.action_space = spaces.Discrete(arms)

@@ -86,6 +86,8 @@ class Branch(nn.Module):
 class Encoder(nn.Module):
     """One `Branch` for each part of an observation, with their traces and embeddings joined end to end."""
 
+    pretrained: Tensor  # a flag, kept with the weights
+
     def __init__(self, branches: Sequence[Branch]) -> None:
         super().__init__()
         self.branches = list(branches)
@@ -99,6 +101,7 @@ class Encoder(nn.Module):
         self.seen_statistics = Whitener(self.embedding_size)
         self.layout_statistics = Standardiser(self.layout_size)
         self.recalled_statistics = Whitener(self.embedding_size)
+        self.register_buffer("pretrained", torch.tensor(False))
 
     @classmethod
     def for_shapes(cls, shapes: Sequence[tuple[int, ...]]) -> "Encoder":

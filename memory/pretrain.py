@@ -37,7 +37,7 @@ def pretrain(
     for branch, samples in zip(encoder.branches, inputs, strict=True):
         branch.fit_input(samples)
     encoder.requires_grad_(True)
-    parameters = list(encoder.parameters())
+    parameters: list[Tensor] = list(encoder.parameters())
     if labelled is not None:
         classifier = nn.utils.skip_init(nn.Linear, encoder.embedding_size, labelled.classes.shape[1], device=device)
         for parameter in classifier.parameters():
@@ -63,6 +63,7 @@ def pretrain(
     optimiser.zero_grad()
     encoder.requires_grad_(False)
     fit_statistics(encoder, draw(inputs, STATISTICS_SAMPLES), generator)
+    encoder.pretrained.fill_(True)
     return {name: loss.item() for name, loss in losses.items()}
 
 

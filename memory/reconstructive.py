@@ -13,12 +13,12 @@ NEGLIGIBLE = 0.1  # a trace with less than this share of the best one's weight i
 
 
 class TraceBank(NamedTuple):
-    index: Bank  # the traces' embeddings and ages, which reads select by
+    catalogue: Bank  # the traces' embeddings and ages, which reads select by
     units: Tensor  # [batch, slot, unit]
     switches: Tensor  # [batch, slot, pooled unit]
 
     def write(self, percept: Percept) -> None:
-        slots = self.index.write(percept.embedding)
+        slots = self.catalogue.write(percept.embedding)
         rows = torch.arange(len(slots), device=slots.device)
         self.units[rows, slots] = percept.trace.units
         self.switches[rows, slots] = percept.trace.switches
@@ -54,7 +54,9 @@ class ReconstructiveMemory(nn.Module):
         self, bank: TraceBank, rows: Tensor, context: Tensor, present: Tensor, key: Tensor, encoder: Encoder
     ) -> ReconstructiveRead:
         """Recall through `key` [row, unit] from each of `bank`'s `rows`; `context` and `present` have those rows."""
-        weights = self.addressing(context, present, bank.index.embeddings.index_select(0, rows), bank.index.ages[rows])
+        weights = self.addressing(
+            context, present, bank.catalogue.embeddings.index_select(0, rows), bank.catalogue.ages[rows]
+        )
         # The best weights are not renormalised, so that gradient also reaches the slots that were passed over.
         best, slots = weights.topk(self.recalled, 1)
         reader, rank = (best > NEGLIGIBLE * best[:, :1]).nonzero(as_tuple=True)

@@ -1,0 +1,1 @@
+"""The commands. Each runs as `reconmem <command>`, and as a file."""

@@ -1,0 +1,132 @@
+"""`reconmem check`"""
+
+import re
+import sys
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Annotated, Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+import tyro
+from gymnasium import spaces
+from gymnasium.utils.env_checker import check_env
+
+from reconmem.agents.baselines import MlpAgent
+from reconmem.agents.observations import Part, check_finite
+from reconmem.agents.policy import MemoryPolicy
+from reconmem.agents.settings import AgentSettings
+from reconmem.envs.adapters import ACTION_MASK, TEXT_SPACES, flatten_observation, leaves
+from reconmem.envs.factory import make_env
+from reconmem.errors import InputError
+from reconmem.scripts.console import Repeatable, console, parse, parse_env_kwargs, run
+
+PLAY_STEPS = 3000
+PIXEL_LEVELS = 256  # an integer Box with fewer values than this may well hold categories
+
+
+class Finding(NamedTuple):
+    text: str
+    is_fault: bool = False  # otherwise, advice
+
+
+@dataclass(frozen=True)
+class Arguments:
+    """Check an environment, show how its observations will be encoded, and say what to fix."""
+
+    env_id: Annotated[str | None, tyro.conf.Positional, tyro.conf.arg(metavar="ENV_ID")] = None
+    """Env-v0, or module:Env-v0 for a module in the working directory."""
+    env_kwargs: Annotated[Repeatable, tyro.conf.arg(metavar="NAME=VALUE ...")] = field(default_factory=list)
+    """Options of the environment."""
+
+
+def main(args: list[str]) -> None:
+    """Check an environment before training on it."""
+    arguments = parse("check", Arguments(), args)
+    if arguments.env_id is None:
+        raise InputError("name the environment: reconmem check ENV_ID")
+    env = make_env(arguments.env_id, disable_env_checker=True, **parse_env_kwargs(arguments.env_kwargs))
+    policy = MemoryPolicy(MlpAgent, env.observation_space, env.action_space, AgentSettings())
+    texts = {name for name, space in leaves(env.unwrapped.observation_space) if isinstance(space, TEXT_SPACES)}
+    console.print("Observation", style="bold")
+    for part in policy.reader.parts:
+        console.print(f"  {part.name}: {'text, hashed word by word' if part.name in texts else describe(part)}")
+    console.print("Action", style="bold")
+    console.print(f"  {env.action_space}")
+
+    findings = [*gymnasium_findings(env), *space_findings(policy.reader.parts), *play_findings(env, policy)]
+    env.close()
+    for finding in findings:
+        console.print(f"{'Fix' if finding.is_fault else 'Note'}: {finding.text}")
+    if any(finding.is_fault for finding in findings):
+        sys.exit(1)
+    console.print("Ready to train.", style="bold")
+
+
+def describe(part: Part) -> str:
+    size = "×".join(map(str, part.shape[1:]))
+    text = {
+        "picture": f"a {size} picture with {part.shape[0]} channel(s), through convolutions",
+        "grid": f"a {size} grid of categories, as {part.shape[0]} one-hot planes, through convolutions",
+        "categories": f"categories, as {part.shape[0]} one-hot inputs, through dense layers",
+        "vector": f"{part.shape[0]} number(s), through dense layers",
+    }[part.kind]
+    return text + ("; it also masks the actions" if part.name == ACTION_MASK else "")
+
+
+def gymnasium_findings(env: gym.Env[Any, Any]) -> Iterator[Finding]:
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        try:
+            check_env(env.unwrapped, skip_render_check=True, skip_close_check=True)
+        except Exception as error:
+            yield Finding(f"Gymnasium's checker failed with {type(error).__name__}: {error}", is_fault=True)
+    messages = (re.sub(r"\x1b\[\d+m|WARN: ", "", str(warning.message)) for warning in caught)
+    # The encoder takes its scale from data and actions are rescaled, so advice on bounds does not apply.
+    yield from (Finding(text) for text in dict.fromkeys(messages) if not re.search("infinity|symmetric and norm", text))
+
+
+def space_findings(parts: list[Part]) -> Iterator[Finding]:
+    for part in parts:
+        space: Any = part.space
+        is_whole = isinstance(space, spaces.Box) and space.dtype.kind in "iu" and part.name != ACTION_MASK
+        if is_whole and 2 < int(space.high.max()) - int(space.low.min()) + 1 < PIXEL_LEVELS:
+            yield Finding(f"{part.name!r} is read as quantities. If its integers are codes, use MultiDiscrete.")
+        if part.kind == "picture" and len(part.raw_shape) == 3 and min(part.raw_shape) > 4:
+            side, other = ("first", "last") if part.channels_first else ("last", "first")
+            yield Finding(
+                f"the {side} axis of {part.name!r} is read as channels. If not, train with --channels {other}."
+            )
+
+
+def play_findings(env: gym.Env[Any, Any], policy: MemoryPolicy) -> Iterator[Finding]:
+    episodes, paid, reports_success, step = 0, False, False, 0
+    try:
+        observation, _ = env.reset(seed=0)
+        for step in range(PLAY_STEPS):
+            batch = {name: np.asarray(part)[None] for name, part in flatten_observation(observation).items()}
+            check_finite(batch, f"step {step}")
+            action, _ = policy.predict(observation)
+            observation, reward, terminated, truncated, info = env.step(action)
+            check_finite({"reward": np.array([float(reward)])}, f"step {step + 1}")
+            paid |= bool(reward)
+            if terminated or truncated:
+                episodes += 1
+                reports_success |= "is_success" in info
+                observation, _ = env.reset()
+    except Exception as error:
+        yield Finding(f"random play failed on step {step} with {type(error).__name__}: {error}", is_fault=True)
+        return
+    if not episodes:
+        yield Finding(f"no episode ended in {PLAY_STEPS:,} random steps. If none can, register max_episode_steps.")
+    if not paid:
+        yield Finding(
+            f"no reward came in {PLAY_STEPS:,} random steps. The agent learns only from rewards that it finds."
+        )
+    if episodes and not reports_success:
+        yield Finding('set info["is_success"] on an episode\'s last step to get success curves.')
+
+
+if __name__ == "__main__":
+    run(main, sys.argv[1:])

@@ -1,0 +1,128 @@
+"""A run's whole configuration, as TOML."""
+
+import dataclasses
+import fnmatch
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from importlib import resources
+from pathlib import Path
+from typing import Annotated, Any
+
+import tomli_w
+import tyro
+
+from reconmem.agents.settings import AgentSettings, PPOSettings, check_range
+from reconmem.errors import InputError, unknown
+
+DEFAULT_ENV = "reconmem/CuedRecall-v0"
+MAX_CONFIG_BYTES = 2**20
+
+
+def _whole_number(text: str) -> int:
+    """Takes `1e6` too."""
+    if not float(text).is_integer():
+        raise ValueError(f"{text} is not a whole number")
+    return int(float(text))
+
+
+Count = Annotated[
+    int,
+    tyro.constructors.PrimitiveConstructorSpec(
+        1, "INT", lambda args: _whole_number(args[0]), lambda value: isinstance(value, int), lambda value: [str(value)]
+    ),
+]
+
+
+@dataclass(frozen=True)
+class RunConfig:
+    env: tyro.conf.Suppress[str] = DEFAULT_ENV
+    env_kwargs: tyro.conf.Suppress[dict[str, Any]] = field(default_factory=dict)
+    agent: str = "reconstructive"
+    """reconstructive, lstm or mlp."""
+    steps: Count | None = None
+    """Environment steps in the whole run. With neither this nor --minutes, the environment's preset applies."""
+    minutes: float | None = None
+    """Time for the whole run, pre-training included. With --steps too, the run ends at the first limit."""
+    seed: int = 0
+    device: str = "auto"
+    """auto, cpu or cuda."""
+    threads: int = 1
+    """CPU threads for torch."""
+    eval_every: Count = 25_000
+    """Steps between evaluations. Long episodes stretch it, so that evaluating stays a small part of the run."""
+    eval_episodes: int = 100
+    """Episodes in each evaluation. With 0, there are none."""
+    checkpoint_seconds: float = 30.0
+    """Time between checkpoints."""
+    network: AgentSettings = field(default_factory=AgentSettings)
+    training: PPOSettings = field(default_factory=PPOSettings)
+
+    def __post_init__(self) -> None:
+        for name, kind in (("env", str), ("agent", str), ("device", str), ("env_kwargs", dict)):
+            if not isinstance(getattr(self, name), kind):
+                raise InputError(f"{name} must be {'text' if kind is str else 'a table'}, not {getattr(self, name)!r}")
+        if self.steps is not None:
+            check_range("steps", self.steps, 1, whole=True)
+        if self.minutes is not None:
+            check_range("minutes", self.minutes, 0.001)
+        check_range("seed", self.seed, 0, 2**32 - 1, whole=True)
+        check_range("threads", self.threads, 1, 1024, whole=True)
+        check_range("eval_every", self.eval_every, 1, whole=True)
+        check_range("eval_episodes", self.eval_episodes, 0, 10**6, whole=True)
+        check_range("checkpoint_seconds", self.checkpoint_seconds, 0)
+
+    def to_toml(self) -> str:
+        """A setting that is None is left out, and reads back as None."""
+
+        def without_none(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+            return {name: value for name, value in pairs if value is not None}
+
+        try:
+            return tomli_w.dumps(dataclasses.asdict(self, dict_factory=without_none))
+        except TypeError as error:
+            raise InputError(f"env_kwargs must be numbers, text, true, false, lists or tables: {error}") from error
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    """The values in a TOML file, checked."""
+    if path.stat().st_size > MAX_CONFIG_BYTES:
+        raise InputError(f"{path} is over {MAX_CONFIG_BYTES >> 20} MiB, too large for a configuration")
+    try:
+        values = tomllib.loads(path.read_text("utf-8-sig"))
+        updated(RunConfig(), values)
+    except ValueError as error:
+        raise InputError(f"{path}: {error}") from error
+    return values
+
+
+def preset(env_id: str) -> RunConfig:
+    """The defaults for an environment: every table in presets.toml whose pattern matches its id, in order."""
+    config = RunConfig(env=env_id)
+    for pattern, values in tomllib.loads(resources.read_text("reconmem.scripts", "presets.toml")).items():
+        if fnmatch.fnmatchcase(env_id.rpartition(":")[2], pattern):
+            config = updated(config, values)
+    return config
+
+
+def updated(settings: Any, values: Mapping[str, Any]) -> Any:
+    """A copy of a dataclass with `values`, which nest as it does. Giving either limit of a run replaces both."""
+    known = [field.name for field in dataclasses.fields(settings)]
+    changes: dict[str, Any] = dict.fromkeys(("steps", "minutes") if values.keys() & {"steps", "minutes"} else ())
+    for name, value in values.items():
+        if name not in known:
+            raise _misplaced(name, settings) or unknown("setting", name, known)
+        if dataclasses.is_dataclass(getattr(settings, name)):
+            if not isinstance(value, Mapping):
+                raise InputError(f"{name} must be a table, not {value!r}")
+            value = updated(getattr(settings, name), value)
+        changes[name] = value
+    return dataclasses.replace(settings, **changes)
+
+
+def _misplaced(name: str, settings: Any) -> InputError | None:
+    homes = {RunConfig: "above the first table", AgentSettings: "in [network]", PPOSettings: "in [training]"}
+    for owner, home in homes.items():
+        if name in owner.__dataclass_fields__:  # type: ignore[attr-defined]
+            return InputError(f"{name} belongs {home}, not {homes[type(settings)]}")
+    return None
