@@ -114,8 +114,8 @@ class MemoryPolicy(nn.Module):
         rows = len(next(iter(batch.values())))
         starts = np.zeros(rows, bool) if episode_start is None else np.asarray(episode_start, bool).reshape(-1)
         state = self.agent.initial_state(rows) if state is None else tree_map(torch.clone, state)
-        sizes = {"episode_start": len(starts)} | {"state": len(tensor) for tensor in tree_leaves(state)}
-        for name, size in sizes.items():
+        sizes = [("episode_start", len(starts))] + [("state", len(tensor)) for tensor in tree_leaves(state)]
+        for name, size in sizes:
             if size != rows:
                 raise InputError(f"{name} is for {size} environments, but the observation is for {rows}")
         actions, _, state = self.act(self.perceive(batch, starts), state, deterministic)

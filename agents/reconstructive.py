@@ -30,7 +30,7 @@ class ReadRecord(NamedTuple):
 
     operation: int
     rows: Tensor  # [row], the batch rows that read
-    weights: Tensor  # [row, slot]
+    weights: Tensor  # [row, head, slot]
     ages: Tensor  # [row, slot]
     key: Tensor | None  # [row, unit], for a reconstructive read
 
@@ -52,8 +52,9 @@ class ReconstructiveAgent(Agent):
         )
         self.expand_key = FactorisedKey(encoder)
         self.key_code = nn.Sequential(nn.Linear(context, width), nn.ReLU(), nn.Linear(width, self.expand_key.code_size))
+        self.read_sizes = (features, self.working.read_size, features)
         # The banks hold frozen features. Projecting them when read trains on old memories without a path through time.
-        self.projections = nn.ModuleList(nn.Linear(features, width, bias=False) for _ in READS)
+        self.projections = nn.ModuleList(nn.Linear(size, width, bias=False) for size in self.read_sizes)
         self.operation_marks = nn.Parameter(torch.randn(len(READS), width))  # tells the controller what it just did
         self.on_read: Callable[[ReadRecord], None] | None = None
 
@@ -108,7 +109,7 @@ class ReconstructiveAgent(Agent):
         """Run one operation for `rows` of the batch, and return its embedding [row, feature]."""
         context, present = context.index_select(0, rows), percept.embedding.index_select(0, rows)
         if operation in self.lesions:
-            return torch.zeros_like(present)
+            return present.new_zeros(len(rows), self.read_sizes[operation])
         if operation == LOOK:  # §2.2.1
             return self.encoder.recall(tree_index(percept.trace, rows), self.expand_key(self.key_code(context)))
         if operation == WORKING:  # §2.2.2

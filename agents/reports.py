@@ -56,7 +56,7 @@ def record_pictures(logger: Logger, policy: MemoryPolicy, rollout: Rollout, read
     candidates = []
     for time, read in reads:
         if read.key is not None and policy.reader.spatial:
-            ages = read.ages.gather(1, read.weights.argmax(1, keepdim=True)).squeeze(1).tolist()
+            ages = read.ages.gather(1, read.weights.argmax(2)).squeeze(1).tolist()
             rewards = rollout.steps.reward[time, read.rows].tolist()
             for env, age, reward, key in zip(read.rows.tolist(), ages, rewards, read.key, strict=True):
                 if 0 < age <= time:  # the scene is in this rollout

@@ -1,5 +1,8 @@
 """How a read chooses among a bank's slots (§2.2.2). Both banks use it."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -7,45 +10,64 @@ from torch import Tensor, nn
 # Adam moves every parameter at about the same pace. The age scores and the strength have far to go, so
 # they are stored scaled down.
 AGE_GAIN = 10.0
-INITIAL_STRENGTH = 7.0
 STRENGTH_GAIN = 3.0
+QUERY_WIDTH = 64
 
 
-def cosine_similarity(key: Tensor, memories: Tensor) -> Tensor:
-    """c_i = k·m_i / |k||m_i|, or 0 for a zero vector. [batch, feature], [batch, slot, feature] → [batch, slot]"""
-    dots = (F.normalize(key, dim=1, eps=1e-4).unsqueeze(1) @ memories.mT).squeeze(1)
-    return dots / torch.linalg.vector_norm(memories, dim=2).clamp(min=1e-4)
+class Prior(NamedTuple):
+    """How a read head weights the slots before it has learned anything."""
+
+    strength: float  # of the match with the present embedding
+    recency: float  # weight ∝ age^-recency
+
+
+BY_CONTENT = Prior(strength=7, recency=0)
+BY_AGE = Prior(strength=0.5, recency=1)
+
+
+def cosine_similarity(keys: Tensor, memories: Tensor) -> Tensor:
+    """c_i = k·m_i / |k||m_i|, or 0 for a zero vector.
+
+    keys [batch, head, feature], memories [batch, slot, feature] → [batch, head, slot]
+    """
+    dots = F.normalize(keys, dim=2, eps=1e-4) @ memories.mT
+    return dots / torch.linalg.vector_norm(memories, dim=2).clamp(min=1e-4).unsqueeze(1)
 
 
 def masked_softmax(logits: Tensor, occupied: Tensor) -> Tensor:
-    """Weights [batch, slot] that sum to 1 over the occupied slots, and are all 0 if there are none."""
-    return logits.masked_fill(~occupied, -1e30).softmax(1) * occupied
+    """Weights [..., slot] that sum to 1 over the occupied slots, and are all 0 if there are none."""
+    return logits.masked_fill(~occupied, -1e30).softmax(-1) * occupied
 
 
 def entropy(weights: Tensor) -> Tensor:
-    """[batch, slot] → [batch], in nats."""
-    return torch.special.entr(weights).sum(1)
+    """[..., slot] → [...], in nats."""
+    return torch.special.entr(weights).sum(-1)
 
 
 class ContentAgeAddressing(nn.Module):
-    """w = softmax(strength × cos(key, m_i) + score[age_i]), where key = present embedding + offset.
+    """For each head, w = softmax(strength × cos(key, m_i) + score[age_i]), where key = present embedding + offset.
 
     The controller sets the offset, which starts at 0, so an untrained read finds what resembles the present. The
     strength and the scores are learned constants. Ages beyond `capacity` share the last score.
     """
 
-    def __init__(self, context_size: int, embedding_size: int, capacity: int) -> None:
+    def __init__(self, context_size: int, embedding_size: int, capacity: int, priors: Sequence[Prior]) -> None:
         super().__init__()
-        query = nn.Linear(64, embedding_size)
-        nn.init.zeros_(query.weight)
-        nn.init.zeros_(query.bias)
-        self.query = nn.Sequential(nn.Linear(context_size, 64), nn.ReLU(), query)
-        self.log_strength = nn.Parameter(torch.zeros(()))
-        self.age_scores = nn.Parameter(torch.zeros(capacity + 1))
+        offsets = nn.Linear(QUERY_WIDTH, len(priors) * embedding_size)
+        nn.init.zeros_(offsets.weight)
+        nn.init.zeros_(offsets.bias)
+        self.query = nn.Sequential(nn.Linear(context_size, QUERY_WIDTH), nn.ReLU(), offsets)
+        strength, recency = torch.tensor(priors, dtype=torch.float32).T
+        log_ages = torch.arange(capacity + 2).clamp(min=1).log()
+        self.log_strength = nn.Parameter(strength.log().unsqueeze(1) / STRENGTH_GAIN)  # [head, 1]
+        self.age_scores = nn.Parameter(-log_ages.outer(recency) / AGE_GAIN)  # [age, head]
 
     def forward(self, context: Tensor, present: Tensor, embeddings: Tensor, ages: Tensor) -> Tensor:
-        """context [batch, context], present [batch, feature], embeddings [batch, slot, feature], ages [batch, slot]"""
-        key = present + self.query(context)
-        content = INITIAL_STRENGTH * (STRENGTH_GAIN * self.log_strength).exp() * cosine_similarity(key, embeddings)
-        age = AGE_GAIN * self.age_scores[ages.clamp(max=len(self.age_scores) - 1)]
-        return masked_softmax(content + age, occupied=ages > 0)
+        """Weights [batch, head, slot].
+
+        context [batch, context], present [batch, feature], embeddings [batch, slot, feature], ages [batch, slot]
+        """
+        keys = present.unsqueeze(1) + self.query(context).unflatten(1, (-1, present.shape[1]))
+        content = (STRENGTH_GAIN * self.log_strength).clamp(max=10).exp() * cosine_similarity(keys, embeddings)
+        scores = self.age_scores.index_select(0, ages.clamp(max=len(self.age_scores) - 1).flatten())
+        return masked_softmax(content + AGE_GAIN * scores.unflatten(0, ages.shape).mT, (ages > 0).unsqueeze(1))

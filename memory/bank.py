@@ -38,7 +38,7 @@ class Bank(NamedTuple):
         """
         capacity = self.ages.shape[1]
         occupied = self.ages > 0
-        torch.maximum(self.redundancy, cosine_similarity(embedding, self.embeddings), out=self.redundancy)
+        self.redundancy.clamp_(min=cosine_similarity(embedding.unsqueeze(1), self.embeddings).squeeze(1))
         rank = (self.redundancy * REDUNDANCY_LEVELS).round().long() * (self.ages.amax(1, keepdim=True) + 1) + self.ages
         rank.masked_fill_(self.ages <= capacity // 2, -1).masked_fill_(~occupied, torch.iinfo(torch.long).max)
         slots = rank.argmax(1)

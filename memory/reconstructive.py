@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from reconmem.memory.addressing import ContentAgeAddressing
+from reconmem.memory.addressing import BY_CONTENT, ContentAgeAddressing
 from reconmem.memory.bank import Bank
 from reconmem.memory.encoder import Encoder, Percept, Trace
 
@@ -30,7 +30,7 @@ class TraceBank(NamedTuple):
 
 class ReconstructiveRead(NamedTuple):
     embedding: Tensor  # [row, feature]
-    weights: Tensor  # [row, slot]
+    weights: Tensor  # [row, 1 head, slot]
 
 
 class ReconstructiveMemory(nn.Module):
@@ -40,7 +40,7 @@ class ReconstructiveMemory(nn.Module):
         super().__init__()
         self.capacity = capacity
         self.recalled = min(recalled, capacity)
-        self.addressing = ContentAgeAddressing(context_size, embedding_size, capacity)
+        self.addressing = ContentAgeAddressing(context_size, embedding_size, capacity, [BY_CONTENT])
 
     def empty(self, batch: int, encoder: Encoder) -> TraceBank:
         device = self.addressing.age_scores.device
@@ -58,7 +58,7 @@ class ReconstructiveMemory(nn.Module):
             context, present, bank.catalogue.embeddings.index_select(0, rows), bank.catalogue.ages[rows]
         )
         # The best weights are not renormalised, so that gradient also reaches the slots that were passed over.
-        best, slots = weights.topk(self.recalled, 1)
+        best, slots = weights.squeeze(1).topk(self.recalled, 1)
         reader, rank = (best > NEGLIGIBLE * best[:, :1]).nonzero(as_tuple=True)
         mixed = torch.zeros_like(present)
         if len(reader):
