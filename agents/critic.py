@@ -3,9 +3,14 @@
 import torch
 from torch import Tensor, nn
 
+TIME_SCALES = (2, 8, 32, 128, 512, 2048)  # steps
+
 
 class Critic(nn.Module):
-    """Predicts standardised returns and reports them in the reward's units (PopArt, van Hasselt et al. 2016)."""
+    """Predicts standardised returns and reports them in the reward's units (PopArt, van Hasselt et al. 2016).
+
+    It is told the time. Otherwise its loss trains the controller to count steps, at the expense of the task.
+    """
 
     mean: Tensor
     deviation: Tensor
@@ -13,7 +18,7 @@ class Critic(nn.Module):
 
     def __init__(self, inputs: int, hidden: int) -> None:
         super().__init__()
-        self.hidden = nn.Linear(inputs, hidden)
+        self.hidden = nn.Linear(inputs + len(TIME_SCALES), hidden)
         self.output = nn.Linear(hidden, 1)
         nn.init.zeros_(self.output.weight)
         nn.init.zeros_(self.output.bias)
@@ -21,8 +26,10 @@ class Critic(nn.Module):
         self.register_buffer("deviation", torch.tensor(1.0))
         self.register_buffer("rescales", torch.tensor(0))
 
-    def forward(self, outlook: Tensor) -> Tensor:
-        return self.mean + self.deviation * self.output(self.hidden(outlook).relu()).squeeze(-1)
+    def forward(self, outlook: Tensor, elapsed: Tensor) -> Tensor:
+        clock = 6 * (-elapsed.unsqueeze(-1) / outlook.new_tensor(TIME_SCALES)).exp() - 3
+        hidden = self.hidden(torch.cat([outlook, clock], -1)).relu()
+        return self.mean + self.deviation * self.output(hidden).squeeze(-1)
 
     @torch.no_grad()
     def rescale(self, returns: Tensor) -> None:

@@ -71,7 +71,7 @@ def evaluate(
         while remaining.any():
             batch = flatten_observation(observation)
             check_finite(batch, "a step of evaluation")
-            actions, thought, state = policy.act(policy.perceive(batch, starts), state, deterministic, generator)
+            actions, thought, state = policy.act(policy.perceive(batch, lengths), state, deterministic, generator)
             step_counts = head.count_operations(thought.operations).cpu().numpy()
             for row in remaining.nonzero()[0]:
                 phase = (env.unwrapped.reset_infos if starts[row] else infos)[row].get("phase")

@@ -47,20 +47,19 @@ def ppo_loss(
         "approx_kl": mean(ratio - 1 - log_ratio),
         "clip_fraction": mean(ratio != clipped),
     }
-    loss = (
-        parts["policy_gradient_loss"]
-        + settings.vf_coef * parts["value_loss"]
-        + settings.ent_coef * parts["entropy_loss"]
-        + settings.barrier_coef * parts["barrier_loss"]
-    )
+    weights = {
+        "policy_gradient_loss": 1.0,
+        "value_loss": settings.vf_coef,
+        "entropy_loss": settings.ent_coef,
+        "barrier_loss": settings.barrier_coef,
+        "head_entropy_loss": settings.head_ent_coef,
+        "head_barrier_loss": settings.barrier_coef,
+        "head_imitation_loss": IMITATION_WEIGHT,
+    }
     if policy.agent.max_operations and released:
         parts["head_entropy_loss"] = -mean(head.entropy(decision.thought))
-        loss = (
-            loss
-            + settings.head_ent_coef * parts["head_entropy_loss"]
-            + settings.head_barrier_coef * mean(head.barrier(decision.thought))
-        )
+        parts["head_barrier_loss"] = mean(head.barrier(decision.thought))
     elif policy.agent.max_operations:
         parts["head_imitation_loss"] = mean(head.imitation_loss(decision.thought))
-        loss = loss + IMITATION_WEIGHT * parts["head_imitation_loss"]
+    loss = torch.stack([weight * parts[name] for name, weight in weights.items() if name in parts]).sum()
     return loss, {name: part.item() for name, part in {**parts, "loss": loss}.items()}

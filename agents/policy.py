@@ -22,11 +22,11 @@ from reconmem.memory.encoder import Encoder, Percept
 
 
 class Situation(NamedTuple):
-    """All that an agent is given on one step."""
+    """All that a policy is given on one step."""
 
     percept: Percept
     allowed: Tensor  # [batch, choice], the action mask
-    starts: Tensor  # [batch], true where an episode begins
+    elapsed: Tensor  # [batch], steps since the episode began; an agent is only reset by it, and never shown it
 
 
 class Decision(NamedTuple):
@@ -68,23 +68,23 @@ class MemoryPolicy(nn.Module):
         return self.agent.sight.weight.device
 
     @torch.no_grad()
-    def perceive(self, batch: Batch, starts: NDArray[np.bool_]) -> Situation:
+    def perceive(self, batch: Batch, elapsed: NDArray[np.int64]) -> Situation:
         percept = self.agent.encoder([tensor.to(self.device) for tensor in self.reader.inputs(batch)])
         allowed = self.reader.allowed_actions(batch).to(self.device)
-        return Situation(percept, allowed, torch.tensor(starts, dtype=torch.bool, device=self.device))
+        return Situation(percept, allowed, torch.tensor(elapsed, device=self.device))
 
     def unroll(self, situations: Situation, state: State, choosers: Sequence[Chooser]) -> tuple[Decision, State]:
         """Run the agent over `situations` [time, batch, ...]. Acting and replaying both come through here."""
         thoughts = []
         for time, (seen, choose) in enumerate(zip(self.agent.see(situations.percept), choosers, strict=True)):
-            starting = situations.starts[time].nonzero().squeeze(1)
+            starting = (situations.elapsed[time] == 0).nonzero().squeeze(1)
             if len(starting):
                 state = self.agent.reset(state, starting)
             thought, state = self.agent.step(seen, tree_index(situations.percept, time), state, choose)
             thoughts.append(thought)
         thought = tree_stack(thoughts)
         distribution = self.actions.parametrise(self.task_network(thought.conclusion), situations.allowed)
-        return Decision(thought, distribution, self.critic(thought.outlook)), state
+        return Decision(thought, distribution, self.critic(thought.outlook, situations.elapsed)), state
 
     @torch.no_grad()
     def decide(self, situation: Situation, state: State, choose: Chooser) -> tuple[Decision, State]:
@@ -118,7 +118,7 @@ class MemoryPolicy(nn.Module):
         for name, size in sizes:
             if size != rows:
                 raise InputError(f"{name} is for {size} environments, but the observation is for {rows}")
-        actions, _, state = self.act(self.perceive(batch, starts), state, deterministic)
+        actions, _, state = self.act(self.perceive(batch, np.where(starts, 0, 1)), state, deterministic)
         return actions[0] if is_single else actions, state
 
     def _as_batch(self, observation: Any) -> tuple[Batch, bool]:

@@ -57,7 +57,6 @@ class MemoryPPO(OnPolicyAlgorithm):
 
     policy: MemoryPolicy  # type: ignore[assignment]
     rollout_buffer: Rollout  # type: ignore[assignment]
-    _last_episode_starts: NDArray[np.bool_]
 
     def __init__(
         self,
@@ -181,6 +180,7 @@ class MemoryPPO(OnPolicyAlgorithm):
                 pretrain_encoder(self.policy, self.env, self.settings, self.generator, progress_bar or self.verbose > 0)
             self.env.seed(self._draw_seed())
             self._state = self.policy.agent.initial_state(self.n_envs)
+            self._elapsed = np.zeros(self.n_envs, np.int64)
         super().learn(total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar)
         return self
 
@@ -199,7 +199,7 @@ class MemoryPPO(OnPolicyAlgorithm):
         for n_steps in range(n_rollout_steps):
             observations = flatten_observation(self._last_obs)
             check_finite(observations, f"step {self.num_timesteps // env.num_envs}")
-            situation = policy.perceive(observations, self._last_episode_starts)
+            situation = policy.perceive(observations, self._elapsed)
             rollout_buffer.begin_step(observations, self._state)
             with reports.recording_reads(policy.agent, n_steps, reads):
                 decision, self._state = policy.decide(situation, self._state, self._chooser())
@@ -212,6 +212,8 @@ class MemoryPPO(OnPolicyAlgorithm):
             self.num_timesteps += env.num_envs
             check_finite({"reward": rewards}, f"step {self.num_timesteps // env.num_envs}")
             self._last_obs, self._last_episode_starts = new_obs, dones  # type: ignore[assignment]
+            final_values = self._final_values(infos, dones)
+            self._elapsed = np.where(dones, 0, self._elapsed + 1)
             self._update_info_buffer(infos, dones)
             callback.update_locals(locals())
             self.seconds = time.monotonic() - self._began
@@ -221,7 +223,7 @@ class MemoryPPO(OnPolicyAlgorithm):
             reward = torch.tensor(rewards, dtype=torch.float32, device=self.device)
             done = torch.tensor(dones, dtype=torch.bool, device=self.device)
             real = torch.tensor([IDLE not in info for info in infos], device=self.device)
-            operations, final_values = decision.thought.operations, self._final_values(infos, dones)
+            operations = decision.thought.operations
             rollout_buffer.end_step(
                 Step(situation, operations, sampled, log_probs, values, reward, done, final_values, real)
             )
@@ -243,13 +245,13 @@ class MemoryPPO(OnPolicyAlgorithm):
         if cut and self.settings.bootstrap_truncation:
             finals = [flatten_observation(infos[env]["terminal_observation"]) for env in cut]
             batch = {name: np.stack([final[name] for final in finals]) for name in finals[0]}
-            values[cut] = self._peek_values(batch, np.zeros(len(cut), bool), cut)
+            values[cut] = self._peek_values(batch, self._elapsed[cut] + 1, cut)
         return values
 
-    def _peek_values(self, observations: Batch, starts: NDArray[np.bool_], envs: list[int]) -> Tensor:
+    def _peek_values(self, observations: Batch, elapsed: NDArray[np.int64], envs: list[int]) -> Tensor:
         """The critic's view of observations that are not acted on. It runs on a copy, and writes to no live bank."""
         check_finite(observations, f"step {self.num_timesteps // self.n_envs}", envs)
-        situation = self.policy.perceive(observations, starts)
+        situation = self.policy.perceive(observations, elapsed)
         return self.policy.decide(situation, tree_index(self._state, envs), head.output_only)[0].value
 
     def _finish(self, rollout: Rollout, reads: reports.TimedReads) -> None:
@@ -261,9 +263,7 @@ class MemoryPPO(OnPolicyAlgorithm):
         )
         price = self.settings.operation_cost * self.reward_scale * self.warmup.released
         costs = price * (rollout.steps.operations != OUTPUT).sum(-1)
-        last_values = self._peek_values(
-            flatten_observation(self._last_obs), self._last_episode_starts, list(range(self.n_envs))
-        )
+        last_values = self._peek_values(flatten_observation(self._last_obs), self._elapsed, list(range(self.n_envs)))
         rollout.estimate_advantages(costs, last_values, self.gamma, self.gae_lambda)
 
         reports.record_memory_use(self.logger, rollout, reads)

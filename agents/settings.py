@@ -79,9 +79,8 @@ class PPOSettings:
     """Weight of the action's entropy."""
     head_ent_coef: float = 0.01
     """Weight of the entropy of the four-way head."""
-    barrier_coef: float = 0.0
-    """Weight of −mean log π over the choices. Unlike entropy, it still pulls on a choice that has all but died out."""
-    head_barrier_coef: float = 0.0
+    barrier_coef: float = 0.003
+    """Weight of −mean log π over actions and operations. Unlike entropy, it revives one that has all but died out."""
     vf_coef: float = 0.1
     """Weight of the critic's loss."""
     max_grad_norm: float = 1.0
@@ -90,7 +89,7 @@ class PPOSettings:
     """Leave a rollout early once the policy has moved 1.5 times this far."""
     bootstrap_truncation: bool = True
     """Treat a truncated episode as cut short. Turn off if the environment reports its true end as truncation."""
-    operation_cost: float = 0.1
+    operation_cost: float = 0.2
     """Charge for a look or read, as a share of the mean absolute reward of a step. No reported return includes it."""
     routine: tuple[Read, ...] = ("reconstructive", "working")
     """Operations run on every step of the warm-up. With none, the head is free from the start."""
@@ -111,9 +110,10 @@ class PPOSettings:
             check_range(name, getattr(self, name), 0, whole=True)
         for name in ("learning_rate", "gamma", "gae_lambda"):
             check_range(name, getattr(self, name), 0, 1)
-        for name in ("clip_range", "ent_coef", "head_ent_coef", "vf_coef", "operation_cost", "release_usefulness"):
+        for name in ("clip_range", "ent_coef", "head_ent_coef", "vf_coef", "barrier_coef", "operation_cost"):
             check_range(name, getattr(self, name), 0, 1000)
-        check_range("max_grad_norm", self.max_grad_norm, 0)
+        for name in ("max_grad_norm", "release_usefulness"):
+            check_range(name, getattr(self, name), 0)
         for name in ("normalize_advantage", "bootstrap_truncation"):
             check_flag(name, getattr(self, name))
         if self.n_steps is not None:
