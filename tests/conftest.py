@@ -1,0 +1,13 @@
+import pytest
+import torch
+
+
+@pytest.fixture(autouse=True)
+def _isolated(tmp_path, monkeypatch):
+    """Each test has one thread, a fixed global seed, and a working directory and import path of its own."""
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("SB3_LOGDIR", str(tmp_path / "sb3"))
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")

@@ -1,0 +1,136 @@
+import itertools
+import math
+
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+
+from reconmem.memory.addressing import ContentAgeAddressing, Prior
+from reconmem.memory.encoder import Branch, Encoder
+from reconmem.memory.keys import FactorisedKey
+from reconmem.memory.layers import ConvLayer, DenseLayer
+from reconmem.memory.pretrain import Labelled, pretrain, reconstruction_loss
+from reconmem.memory.reconstructive import ReconstructiveMemory
+from reconmem.memory.statistics import Whitener
+
+
+def decode_by_loops(layers, picture, keys):
+    """§2.1.2, one unit at a time, with its own forward pass and switches."""
+    signal, stack = picture, []
+    for layer in layers:
+        filters, bias = layer.filters.weight.detach().numpy(), layer.filters.bias.detach().numpy()
+        padded, (rows, columns) = np.pad(signal, ((0, 0), (1, 1), (1, 1))), signal.shape[1:]
+        units, switches = np.zeros(layer.shape), {}
+        for channel, row, column in np.ndindex(layer.shape):
+            window = itertools.product(
+                range(2 * row, min(2 * row + 2, rows)), range(2 * column, min(2 * column + 2, columns))
+            )
+            response, place = max(
+                ((padded[:, y : y + 3, x : x + 3] * filters[channel]).sum(), (y, x)) for y, x in window
+            )
+            units[channel, row, column], switches[channel, row, column] = max(response + bias[channel], 0), place
+        stack.append((filters, padded.shape, units, switches))
+        signal = units
+    above = 0
+    for (filters, shape, units, switches), key in zip(reversed(stack), reversed(keys), strict=True):
+        below = np.zeros(shape)
+        for unit, value in np.ndenumerate(np.maximum(units * key + above, 0)):
+            y, x = switches[unit]
+            below[:, y : y + 3, x : x + 3] += value * filters[unit[0]]
+        above = below[:, 1:-1, 1:-1]
+    return above
+
+
+@pytest.mark.parametrize("shape", [(2, 8, 8), (3, 7, 10)])
+def test_the_decoder_matches_an_independent_computation(shape):
+    lower = ConvLayer(shape, 3, pools=True)
+    layers = [lower, ConvLayer(lower.shape, 4, pools=True)]
+    encoder, picture = Encoder([Branch(shape, layers)]), torch.rand(shape)
+    keys = [torch.rand(layer.shape) for layer in layers]
+    (decoded,) = encoder.decode(encoder([picture[None]]).trace, torch.cat([key.flatten() for key in keys])[None])
+    expected = decode_by_loops(layers, picture.numpy(), [key.numpy() for key in keys])
+    assert np.abs(expected).max() > 0.01
+    np.testing.assert_allclose(decoded[0].detach(), expected, atol=1e-5)
+
+
+def test_dense_trace_and_reconstruction_by_hand():
+    lower, upper = DenseLayer(2, 2), DenseLayer(2, 1)
+    lower.filters.load_state_dict({"weight": torch.tensor([[1.0, 2], [3, -1]]), "bias": torch.zeros(2)})
+    upper.filters.load_state_dict({"weight": torch.tensor([[2.0, -1]]), "bias": torch.zeros(1)})
+    encoder = Encoder([Branch((2,), [lower, upper])])
+    trace = encoder([torch.ones(1, 2)]).trace
+    assert trace.units.tolist() == [[3, 2, 4]]
+    # The top sends down 0.5 × 4 × (2, -1). With (3, 2) × (1, 0) that is (7, -2), rectified to (7, 0).
+    assert encoder.decode(trace, torch.tensor([[1, 0, 0.5]]))[0].tolist() == [[7, 14]]
+
+
+def test_unpooling_returns_a_value_to_where_it_came_from():
+    layer = ConvLayer((1, 2, 4), 1, pools=True)
+    identity = torch.zeros(1, 1, 3, 3).index_put(tuple(torch.tensor([[0], [0], [1], [1]])), torch.tensor(1.0))
+    layer.filters.load_state_dict({"weight": identity, "bias": torch.zeros(1)})
+    units, switches = layer(torch.tensor([[[[1.0, 2, 8, 3], [5, 4, 6, 7]]]]))
+    assert units.tolist() == [[[[5, 8]]]]
+    assert layer.reverse(units, switches).tolist() == [[[[0, 0, 8, 0], [5, 0, 0, 0]]]]
+
+
+def test_a_key_is_a_gate_times_a_place():
+    lower = ConvLayer((1, 4, 8), 1, pools=True)
+    keys = FactorisedKey(Encoder([Branch((1, 4, 8), [lower, ConvLayer(lower.shape, 2, pools=True)])]))
+    gates, places = [0, math.log(3), -100], [0, math.log(4)]  # gates 0.5, 0.75, 0; places 0.2, 0.8
+    lower_key, upper_key = [0.1, 0.1, 0.4, 0.4] * 2, [0.15, 0.6, 0, 0]
+    assert_close(keys(torch.tensor([gates + places])), torch.tensor([lower_key + upper_key]))
+
+
+def test_a_key_on_one_place_recalls_only_that_place():
+    encoder = Encoder.for_shapes([(3, 24, 24)])
+    keys = FactorisedKey(encoder)
+    code = torch.zeros(1, keys.code_size).index_fill(1, torch.tensor([keys.gates]), 100)
+    (picture,) = encoder.decode(encoder([torch.rand(1, 3, 24, 24)]).trace, keys(code))
+    assert picture[..., :8, :8].abs().max() > 1e-3
+    assert max(picture[..., 16:, :].abs().max(), picture[..., 16:].abs().max()) < 1e-12
+
+
+def test_a_reconstructive_read_mixes_the_best_traces_by_weight():
+    encoder = Encoder.for_shapes([(1, 12, 12)]).requires_grad_(False)
+    memory = ReconstructiveMemory(1, encoder.embedding_size, capacity=4, recalled=2)
+    memory.addressing = ContentAgeAddressing(1, encoder.embedding_size, 4, [Prior(1e-9, 1)])
+    bank, key = memory.empty(1, encoder), torch.rand(1, sum(encoder.unit_counts))
+
+    def read():
+        return memory.read(
+            bank, torch.tensor([0]), torch.zeros(1, 1), torch.ones(1, encoder.embedding_size), key, encoder
+        )
+
+    assert not read().embedding.any()
+    percepts = [encoder([torch.rand(1, 1, 12, 12)]) for _ in range(3)]
+    for percept in percepts:
+        bank.write(percept)
+    _, middle, newest = (encoder.recall(percept.trace, key) for percept in percepts)
+    assert_close(read().embedding, 6 / 11 * newest + 3 / 11 * middle)  # 1 : 1/2 : 1/3
+
+
+def test_whitening_removes_a_shared_contrast():
+    samples = 3 * torch.randn(4000, 1) + torch.randn(4000, 8) + 5
+    whitener = Whitener(8)
+    whitener.fit(samples)
+    assert torch.corrcoef(samples.T)[0, 1] > 0.85
+    assert torch.corrcoef(whitener(samples).T)[0, 1] < 0.5
+    assert whitener(samples).mean(0).abs().max() < 1e-3
+
+
+@pytest.mark.parametrize("shape", [(10,), (1, 12, 12)])
+def test_pretraining_learns_to_reconstruct_and_then_freezes(shape):
+    encoder, inputs = Encoder.for_shapes([shape]), [(torch.rand(256, *shape) < 0.1).float()]
+    generator = torch.Generator().manual_seed(0)
+    before = reconstruction_loss(encoder, inputs, generator)
+    pretrain(encoder, inputs, updates=100, generator=generator)
+    assert reconstruction_loss(encoder, inputs, generator) < min(0.2, before / 2)
+    assert not any(parameter.requires_grad for parameter in encoder.parameters())
+
+
+def test_pretraining_learns_the_labels_on_offer():
+    inputs, generator = [torch.randn(256, 6)], torch.Generator().manual_seed(0)
+    labelled = Labelled(inputs, (inputs[0][:, :2] > 0).float())
+    losses = pretrain(Encoder.for_shapes([(6,)]), inputs, labelled, updates=150, generator=generator)
+    assert losses["classification"] < 0.2
