@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from reconmem.errors import InputError
 
 IMPOSSIBLE = -1e9
+LOG_STD_GAIN = 5.0  # at Adam's own pace, exploration would take hundreds of rollouts to narrow
 
 
 def sample_categorical(logits: Tensor, generator: torch.Generator | None) -> Tensor:
@@ -25,6 +26,7 @@ class Actions(nn.Module, ABC):
     """Actions are [..., dimension] tensors until `to_env`. The network supplies `size` numbers for each step."""
 
     size: int
+    default_ent_coef: float
 
     @abstractmethod
     def parametrise(self, outputs: Tensor, allowed: Tensor) -> Tensor:
@@ -42,9 +44,9 @@ class Actions(nn.Module, ABC):
     @abstractmethod
     def entropy(self, parameters: Tensor) -> Tensor: ...
 
+    @abstractmethod
     def barrier(self, parameters: Tensor) -> Tensor:
-        """A penalty on near-impossible actions."""
-        return parameters.new_zeros(parameters.shape[:-1])
+        """A penalty that keeps the parameters where sampling can still find a better action."""
 
     @abstractmethod
     def to_env(self, actions: Tensor) -> NDArray[Any]:
@@ -55,6 +57,7 @@ class Choices(Actions):
     """Independent categorical choices, for Discrete, MultiDiscrete and MultiBinary spaces."""
 
     exists: Tensor
+    default_ent_coef = 0.05
 
     def __init__(self, space: spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary) -> None:
         super().__init__()
@@ -84,6 +87,7 @@ class Choices(Actions):
         return -(parameters.exp() * parameters).sum((-2, -1))
 
     def barrier(self, parameters: Tensor) -> Tensor:
+        """−mean log π over the choices that are allowed."""
         possible = parameters > IMPOSSIBLE / 2
         return -((parameters * possible).sum(-1) / possible.sum(-1)).sum(-1)
 
@@ -94,19 +98,23 @@ class Choices(Actions):
 class Gaussian(Actions):
     """For a Box. Where both bounds are finite, -1 and 1 stand for them, so exploration fits any units."""
 
+    bounded: Tensor
+    default_ent_coef = 0.0  # noise beyond the bounds is clipped and costs nothing, so a bonus would inflate it for ever
+
     def __init__(self, space: spaces.Box) -> None:
         super().__init__()
         self.space = space
         self.size = math.prod(space.shape)
-        self.raw_log_std = nn.Parameter(torch.full((self.size,), -0.5))
+        self.raw_log_std = nn.Parameter(torch.full((self.size,), -0.5 / LOG_STD_GAIN))
         low, high = space.low.astype(float), space.high.astype(float)
         bounded = (low > -1e30) & (high < 1e30)
+        self.register_buffer("bounded", torch.as_tensor(bounded.ravel()), persistent=False)
         low, high = np.where(bounded, low, -1), np.where(bounded, high, 1)
         self.centre, self.radius = (high + low) / 2, (high - low) / 2
 
     @property
     def log_std(self) -> Tensor:
-        return self.raw_log_std.clamp(-5, 1)
+        return (LOG_STD_GAIN * self.raw_log_std).clamp(-5, 1)
 
     def parametrise(self, outputs: Tensor, allowed: Tensor) -> Tensor:
         return outputs
@@ -122,6 +130,10 @@ class Gaussian(Actions):
 
     def entropy(self, parameters: Tensor) -> Tensor:
         return torch.distributions.Normal(parameters, self.log_std.exp()).entropy().sum(-1)
+
+    def barrier(self, parameters: Tensor) -> Tensor:
+        """How many deviations the mean lies outside the bounds, squared."""
+        return ((parameters.abs() - 1).relu() * self.bounded / self.log_std.exp().detach()).square().sum(-1)
 
     def to_env(self, actions: Tensor) -> NDArray[Any]:
         values = self.centre + self.radius * actions.cpu().numpy().reshape(-1, *self.space.shape)

@@ -92,7 +92,7 @@ class MemoryPPO(OnPolicyAlgorithm):
             n_steps=0,
             gamma=self.settings.gamma,
             gae_lambda=self.settings.gae_lambda,
-            ent_coef=self.settings.ent_coef,
+            ent_coef=self.settings.ent_coef or 0,
             vf_coef=self.settings.vf_coef,
             max_grad_norm=self.settings.max_grad_norm,
             use_sde=False,
@@ -313,9 +313,10 @@ class MemoryPPO(OnPolicyAlgorithm):
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
 
     def _scheduled_settings(self) -> PPOSettings:
-        values: dict[str, Any] = {
-            name: float(schedule(self._current_progress_remaining)) for name, schedule in self.schedules.items()
-        }
+        remaining = self._current_progress_remaining
+        values: dict[str, Any] = {name: float(schedule(remaining)) for name, schedule in self.schedules.items()}
+        if self.settings.anneal:
+            values.setdefault("learning_rate", self.settings.learning_rate * min(1, 0.1 + 1.8 * remaining))
         return dataclasses.replace(self.settings, **values)
 
     def predict(

@@ -65,6 +65,8 @@ class PPOSettings:
     """Passes over each rollout."""
     learning_rate: float = 1.5e-3
     """Adam's step size."""
+    anneal: bool = False
+    """Lower a constant learning rate to a tenth over the second half of the run. `reconmem train` turns this on."""
     gamma: float = 0.99
     """Discount for each environment step. Ticks are not discounted."""
     gae_lambda: float = 0.8
@@ -75,12 +77,12 @@ class PPOSettings:
     """The same for the critic's prediction, in units of reward."""
     normalize_advantage: bool = True
     """Standardise each rollout's advantages."""
-    ent_coef: float = 0.05
-    """Weight of the action's entropy."""
+    ent_coef: float | None = None
+    """Weight of the action's entropy. By default, 0.05 for discrete actions and 0 for continuous ones."""
     head_ent_coef: float = 0.01
     """Weight of the entropy of the four-way head."""
     barrier_coef: float = 0.003
-    """Weight of −mean log π over actions and operations. Unlike entropy, it revives one that has all but died out."""
+    """Weight of a penalty on all but extinct actions and operations, which entropy is too weak to revive."""
     vf_coef: float = 0.1
     """Weight of the critic's loss."""
     max_grad_norm: float = 1.0
@@ -92,7 +94,7 @@ class PPOSettings:
     operation_cost: float = 0.2
     """Charge for a look or read, as a share of the mean absolute reward of a step. No reported return includes it."""
     routine: tuple[Read, ...] = ("reconstructive", "working")
-    """Operations run on every step of the warm-up. With none, the head is free from the start."""
+    """Operations to run on each step of the warm-up. With none, the head is free from the start."""
     release_usefulness: float = 0.4
     """The warm-up ends when `head/read_usefulness` reaches this."""
     max_warmup_steps: int = 200_000
@@ -110,17 +112,17 @@ class PPOSettings:
             check_range(name, getattr(self, name), 0, whole=True)
         for name in ("learning_rate", "gamma", "gae_lambda"):
             check_range(name, getattr(self, name), 0, 1)
-        for name in ("clip_range", "ent_coef", "head_ent_coef", "vf_coef", "barrier_coef", "operation_cost"):
+        for name in ("clip_range", "head_ent_coef", "vf_coef", "barrier_coef", "operation_cost"):
             check_range(name, getattr(self, name), 0, 1000)
         for name in ("max_grad_norm", "release_usefulness"):
             check_range(name, getattr(self, name), 0)
-        for name in ("normalize_advantage", "bootstrap_truncation"):
+        for name in ("anneal", "normalize_advantage", "bootstrap_truncation"):
             check_flag(name, getattr(self, name))
         if self.n_steps is not None:
             check_range("n_steps", self.n_steps, 1, whole=True)
-        for name in ("target_kl", "clip_range_vf"):
+        for name in ("ent_coef", "target_kl", "clip_range_vf"):
             if getattr(self, name) is not None:
-                check_range(name, getattr(self, name), 0)
+                check_range(name, getattr(self, name), 0, 1000)
         if not isinstance(self.routine, list | tuple):
             raise InputError(f"routine must be a list of operations, such as ['working'], not {self.routine!r}")
         object.__setattr__(self, "routine", tuple(self.routine))

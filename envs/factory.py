@@ -16,6 +16,7 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 
 from reconmem.envs.adapters import adapt
+from reconmem.envs.monitor import RunningMonitor
 from reconmem.envs.stagger import Stagger
 from reconmem.envs.vector import GymnasiumVecEnv
 from reconmem.errors import InputError, unknown
@@ -55,7 +56,7 @@ def make_env(env: str | EnvSpec | gym.Env[Any, Any], **env_kwargs: Any) -> gym.E
     elif env_kwargs:
         raise InputError(ALREADY_MADE)
     env = adapt(env)
-    return env if is_wrapped(env, Monitor) else Monitor(env)
+    return env if is_wrapped(env, Monitor) else RunningMonitor(env)
 
 
 def make_vec_env(

@@ -16,6 +16,7 @@ from reconmem.agents.settings import AgentSettings, PPOSettings, check_range
 from reconmem.errors import InputError, unknown
 
 DEFAULT_ENV = "reconmem/CuedRecall-v0"
+PRESETS = resources.files("reconmem.scripts") / "presets.toml"
 MAX_CONFIG_BYTES = 2**20
 
 
@@ -99,7 +100,7 @@ def read_config(path: Path) -> dict[str, Any]:
 def preset(env_id: str) -> RunConfig:
     """The defaults for an environment: every table in presets.toml whose pattern matches its id, in order."""
     config = RunConfig(env=env_id)
-    for pattern, values in tomllib.loads(resources.read_text("reconmem.scripts", "presets.toml")).items():
+    for pattern, values in tomllib.loads(PRESETS.read_text("utf-8")).items():
         if fnmatch.fnmatchcase(env_id.rpartition(":")[2], pattern):
             config = updated(config, values)
     return config

@@ -117,7 +117,6 @@ def test_env_kwargs_as_people_type_them():
         (["train", "--env-kwargs", "grid=0"], "grid must be a whole number"),
         (["train", "missing:Env-v0"], "No module named 'missing'"),
         (["train", "my_env.py:Env-v0"], "my_env:Env-v0"),
-        (["train", "--steps", "0"], "steps must be a whole number of at least 1"),
         (["train", "--resume"], "needs the run's folder"),
         (["train", "--resume", "--out", "typo"], "typo is not a run's folder"),
         (["train", "--config", "absent.toml"], "absent.toml"),
@@ -129,6 +128,12 @@ def test_env_kwargs_as_people_type_them():
 def test_a_mistake_gets_one_line_and_leaves_nothing_behind(reconmem, args, message):
     assert message in refusal(reconmem, *args)
     assert not list(Path().iterdir())
+
+
+def test_a_bad_value_is_named(reconmem, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        reconmem("train", "--steps", "0")
+    assert "steps must be a whole number of at least 1" in capsys.readouterr().err
 
 
 def test_an_existing_folder_is_never_overwritten(reconmem):

@@ -9,7 +9,7 @@ from gymnasium import spaces
 from stable_baselines3.common import env_util
 from stable_baselines3.common.callbacks import BaseCallback, CheckpointCallback, EvalCallback, StopTrainingOnMaxEpisodes
 from stable_baselines3.common.evaluation import evaluate_policy
-from stable_baselines3.common.monitor import Monitor, load_results
+from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecFrameStack, VecNormalize
 from toys import Counter, Noise, events, play, same_weights, tiny, vectorised
 
@@ -36,7 +36,11 @@ def test_deterministic_actions_repeat_and_sampled_ones_do_not():
 def test_evaluate_policy_and_monitor():
     model = tiny(Monitor(Counter(4), "log/train")).learn(16)
     assert evaluate_policy(model, vectorised(Counter(3), Counter(5)), n_eval_episodes=4) == (4, 1)
-    assert set(load_results("log")["r"]) == {4}
+    assert [row.split(",")[0] for row in Path("log/train.monitor.csv").read_text().splitlines()[1:4]] == [
+        "r",
+        "4.0",
+        "4.0",
+    ]
 
 
 def test_checkpoint_and_stopping_callbacks():
@@ -80,6 +84,12 @@ def test_schedules_and_the_progress_bar(capsys):
     assert [point.value for point in curves.Scalars("train/learning_rate")] == pytest.approx([0.0075, 0.005, 0.0025])
     assert [point.value for point in curves.Scalars("train/clip_range")] == [0.375, 0.25, 0.125]
     assert "32/32" in capsys.readouterr().out
+
+
+def test_annealing_starts_half_way():
+    tiny(Noise(), learning_rate=0.01, anneal=True, tensorboard_log="runs").learn(32)
+    rates = [point.value for point in events("runs/MemoryPPO_1").Scalars("train/learning_rate")]
+    assert rates == pytest.approx([0.01, 0.01, 0.0055])
 
 
 def test_recurrent_ppos_keywords():

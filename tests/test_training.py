@@ -1,7 +1,9 @@
 """What the trainer stores, and the targets that it makes of it."""
 
+import gc
 import math
 
+import cloudpickle
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -164,6 +166,20 @@ def test_a_time_limit_ends_the_run_and_drives_the_schedules():
     model.learn(10**12, minutes=0.02)
     assert model.seconds >= 1.2
     assert remaining[-1] < 0.9
+
+
+@pytest.mark.parametrize("length", [1, 100_000])
+def test_memory_stays_flat_over_many_episodes_and_over_a_long_one(length):
+    def held():
+        """Bytes in all live tensors, and in the environments and their records."""
+        gc.collect()
+        tensors = (each for each in gc.get_objects() if type(each) is torch.Tensor and not each.is_meta)
+        return sum(tensor.nbytes for tensor in tensors), len(cloudpickle.dumps((model.env, model.ep_info_buffer)))
+
+    model = tiny(vectorised(*(Counter(length) for _ in range(8))), n_steps=32, gradient_window=8).learn(512)
+    before = held()
+    model.learn(2048, reset_num_timesteps=False)
+    assert held() == pytest.approx(before, rel=0.02)
 
 
 class Scaled(gym.RewardWrapper):
