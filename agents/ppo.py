@@ -90,7 +90,7 @@ class MemoryPPO(OnPolicyAlgorithm):
             None,  # type: ignore[arg-type]
             learning_rate=self.schedules.get("learning_rate", self.settings.learning_rate),
             n_steps=0,
-            gamma=self.settings.gamma,
+            gamma=self.settings.discount(1),
             gae_lambda=self.settings.gae_lambda,
             ent_coef=self.settings.ent_coef or 0,
             vf_coef=self.settings.vf_coef,
@@ -110,6 +110,7 @@ class MemoryPPO(OnPolicyAlgorithm):
         self.rollout_buffer = Rollout(self.settings.gradient_window)
         self.reward_scale = 0.0  # the running mean of a step's absolute reward
         self.rollouts = 0
+        self.longest_episode = 1  # finished or not
         self.seconds = 0.0  # spent in `learn`
         if env is not None:
             if seed is not None:
@@ -264,6 +265,8 @@ class MemoryPPO(OnPolicyAlgorithm):
         price = self.settings.operation_cost * self.reward_scale * self.warmup.released
         costs = price * (rollout.steps.operations != OUTPUT).sum(-1)
         last_values = self._peek_values(flatten_observation(self._last_obs), self._elapsed, list(range(self.n_envs)))
+        self.longest_episode = max(self.longest_episode, int(rollout.steps.situation.elapsed.max()) + 1)
+        self.gamma = self.settings.discount(self.longest_episode)
         rollout.estimate_advantages(costs, last_values, self.gamma, self.gae_lambda)
 
         reports.record_memory_use(self.logger, rollout, reads)
@@ -309,6 +312,7 @@ class MemoryPPO(OnPolicyAlgorithm):
         values, returns = rollout.steps.value.cpu().numpy().ravel(), rollout.returns.cpu().numpy().ravel()
         self.logger.record("train/explained_variance", explained_variance(values, returns))
         self.logger.record("train/learning_rate", settings.learning_rate)
+        self.logger.record("train/gamma", self.gamma)
         self.logger.record("train/clip_range", settings.clip_range)
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
 

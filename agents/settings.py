@@ -67,8 +67,8 @@ class PPOSettings:
     """Adam's step size."""
     anneal: bool = False
     """Lower a constant learning rate to a tenth over the second half of the run. `reconmem train` turns this on."""
-    gamma: float = 0.99
-    """Discount for each environment step. Ticks are not discounted."""
+    gamma: float | None = None
+    """Discount for each environment step, never for a tick. By default, 0.9 to 0.99 as episodes prove longer."""
     gae_lambda: float = 0.8
     """Trades bias for variance in the advantages."""
     clip_range: float = 0.2
@@ -110,7 +110,7 @@ class PPOSettings:
             check_range(name, getattr(self, name), 1, whole=True)
         for name in ("pretrain_updates", "max_warmup_steps"):
             check_range(name, getattr(self, name), 0, whole=True)
-        for name in ("learning_rate", "gamma", "gae_lambda"):
+        for name in ("learning_rate", "gae_lambda"):
             check_range(name, getattr(self, name), 0, 1)
         for name in ("clip_range", "head_ent_coef", "vf_coef", "barrier_coef", "operation_cost"):
             check_range(name, getattr(self, name), 0, 1000)
@@ -118,6 +118,8 @@ class PPOSettings:
             check_range(name, getattr(self, name), 0)
         for name in ("anneal", "normalize_advantage", "bootstrap_truncation"):
             check_flag(name, getattr(self, name))
+        if self.gamma is not None:
+            check_range("gamma", self.gamma, 0, 1)
         if self.n_steps is not None:
             check_range("n_steps", self.n_steps, 1, whole=True)
         for name in ("ent_coef", "target_kl", "clip_range_vf"):
@@ -129,6 +131,10 @@ class PPOSettings:
         for operation in self.routine:
             if operation not in get_args(Read):
                 raise unknown("operation", operation, get_args(Read))
+
+    def discount(self, longest_episode: int) -> float:
+        """A horizon far beyond a time limit would rest on the critic's guesses about states that are never played."""
+        return min(max(1 - 2 / longest_episode, 0.9), 0.99) if self.gamma is None else self.gamma
 
 
 def from_keywords(settings_class: type[Settings], keywords: Mapping[str, Any]) -> Settings:

@@ -13,7 +13,7 @@ from reconmem.errors import InputError
 if TYPE_CHECKING:
     from reconmem.agents.ppo import MemoryPPO
 
-COUNTERS = ("num_timesteps", "_n_updates", "rollouts", "seconds", "reward_scale")
+COUNTERS = ("num_timesteps", "_n_updates", "rollouts", "longest_episode", "seconds", "reward_scale")
 
 
 def describe(model: "MemoryPPO") -> tuple[dict[str, Any], dict[str, Tensor]]:

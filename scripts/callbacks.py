@@ -81,7 +81,6 @@ class Evaluations(RunCallback):
     def __init__(self, config: RunConfig, checkpoints: Checkpoints) -> None:
         super().__init__()
         self.config, self.checkpoints = config, checkpoints
-        self.longest_episode = 0
 
     def _on_training_start(self) -> None:
         self.due = self.model.num_timesteps + self.config.eval_every
@@ -94,12 +93,11 @@ class Evaluations(RunCallback):
     def evaluate(self) -> Evaluation | None:
         """Waits until a training episode has ended. Their lengths bound an evaluation that would never end."""
         config, model = self.config, self.model
-        self.longest_episode = max([self.longest_episode, *(episode["l"] for episode in model.ep_info_buffer or ())])
-        if not (config.eval_episodes and self.longest_episode):
+        if not (config.eval_episodes and model.ep_info_buffer):
             return None
         with own_global_generators(config.seed):
             env = make_vec_env(config.env, min(config.eval_episodes, model.n_envs), config.env_kwargs)
-            max_steps = max(1000, 2 * self.longest_episode)
+            max_steps = max(1000, 2 * model.longest_episode)
             result = evaluate(
                 model.policy, env, config.eval_episodes, max_steps=max_steps, stop=lambda: self.checkpoints.interrupted
             )

@@ -71,10 +71,10 @@ def test_train_then_eval(reconmem):
     assert "tensorboard --logdir runs/CuedRecall-v0-reconstructive-1" in reconmem("train", *QUICK, "--eval-every", "16")
     (folder,) = Path("runs").iterdir()
     config = tomllib.loads((folder / "config.toml").read_text())
-    assert (config["env"], config["network"]["width"], config["training"]["gamma"]) == (
+    assert (config["env"], config["network"]["width"], config["training"]["clip_range"]) == (
         "reconmem/CuedRecall-v0",
         8,
-        0.99,
+        0.2,
     )
 
     logged = events(folder).Tags()

@@ -76,6 +76,11 @@ def test_the_last_target_of_an_episode(truncates, bootstrap, target):
     assert rollout.returns.flatten().tolist() == pytest.approx(expected)
 
 
+@pytest.mark.parametrize(("length", "gamma"), [(3, 0.9), (25, 0.92), (1000, 0.99)])
+def test_the_default_discount_follows_the_episodes(length, gamma):
+    assert tiny(Counter(length), "mlp", n_steps=256).learn(256).gamma == pytest.approx(gamma)
+
+
 def test_operations_cost_a_share_of_the_reward_and_no_report_includes_it():
     model = tiny(Counter(length=1), n_steps=32, routine=(), operation_cost=0.25).learn(32)
     reads = (model.rollout_buffer.steps.operations != OUTPUT).sum(-1)
