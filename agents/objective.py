@@ -50,7 +50,7 @@ def ppo_loss(
     weights = {
         "policy_gradient_loss": 1.0,
         "value_loss": settings.vf_coef,
-        "entropy_loss": policy.actions.default_ent_coef if settings.ent_coef is None else settings.ent_coef,
+        "entropy_loss": settings.ent_coef or 0.0,
         "barrier_loss": settings.barrier_coef,
         "head_entropy_loss": settings.head_ent_coef,
         "head_barrier_loss": settings.barrier_coef,

@@ -47,6 +47,24 @@ ADVANTAGE_FLOOR = 0.1  # of the deviation of returns; once a task is solved, wha
 TRAINING_SEEDS = 2**30  # environments train on seeds that start below this; evaluation stays far above
 
 
+class SettingAttribute:
+    """Makes `model.ent_coef = 0.01` change the setting, as it does in Stable-Baselines3."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, model: "MemoryPPO | None", owner: type) -> Any:
+        return self if model is None else model.schedules.get(self.name, getattr(model.resolved_settings(), self.name))
+
+    def __set__(self, model: "MemoryPPO", value: Any) -> None:
+        if callable(value) and self.name in SCHEDULABLE:
+            model.schedules[self.name] = value
+        else:
+            model.settings = dataclasses.replace(model.settings, **{self.name: value})
+            model.schedules.pop(self.name, None)
+        model.missing_schedules.discard(self.name)
+
+
 class MemoryPPO(OnPolicyAlgorithm):
     """Proximal policy optimisation of an agent with memory.
 
@@ -57,6 +75,17 @@ class MemoryPPO(OnPolicyAlgorithm):
 
     policy: MemoryPolicy  # type: ignore[assignment]
     rollout_buffer: Rollout  # type: ignore[assignment]
+    learning_rate: Any = SettingAttribute()
+    clip_range: Any = SettingAttribute()
+    clip_range_vf: Any = SettingAttribute()
+    gamma: Any = SettingAttribute()
+    gae_lambda: Any = SettingAttribute()
+    ent_coef: Any = SettingAttribute()
+    vf_coef: Any = SettingAttribute()
+    max_grad_norm: Any = SettingAttribute()
+    batch_size: Any = SettingAttribute()
+    n_epochs: Any = SettingAttribute()
+    target_kl: Any = SettingAttribute()
 
     def __init__(
         self,
@@ -72,6 +101,8 @@ class MemoryPPO(OnPolicyAlgorithm):
         verbose: int = 0,
         **settings: Any,
     ) -> None:
+        if isinstance(policy, str) and policy.endswith("Policy"):
+            raise InputError(f"in place of {policy!r}, name an agent: {', '.join(AGENTS)}. Each takes any observation")
         if isinstance(policy, str) and policy not in AGENTS:
             raise unknown("agent", policy, AGENTS)
         if seed is not None:
@@ -90,9 +121,9 @@ class MemoryPPO(OnPolicyAlgorithm):
             None,  # type: ignore[arg-type]
             learning_rate=self.schedules.get("learning_rate", self.settings.learning_rate),
             n_steps=0,
-            gamma=self.settings.discount(1),
+            gamma=self.settings.gamma,  # type: ignore[arg-type]
             gae_lambda=self.settings.gae_lambda,
-            ent_coef=self.settings.ent_coef or 0,
+            ent_coef=self.settings.ent_coef,  # type: ignore[arg-type]
             vf_coef=self.settings.vf_coef,
             max_grad_norm=self.settings.max_grad_norm,
             use_sde=False,
@@ -125,7 +156,6 @@ class MemoryPPO(OnPolicyAlgorithm):
         return MemoryPolicy(self.agent_class, self.observation_space, self.action_space, self.agent_settings)
 
     def _setup_model(self) -> None:
-        self._setup_lr_schedule()
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(self._draw_seed())
             self.policy = self._build_policy().to(self.device)
@@ -135,6 +165,7 @@ class MemoryPPO(OnPolicyAlgorithm):
         self.warmup = Warmup(released=not (budget and routine))
         trainable = [parameter for parameter in self.policy.parameters() if parameter.requires_grad]
         self.policy.optimizer = torch.optim.Adam(trainable, eps=1e-7, fused=True)
+        self._setup_lr_schedule()
 
     def set_env(self, env: AnyEnv, force_reset: bool = True) -> None:
         """Train on `env` from now on. It may have any number of copies, and it inherits any normalisation."""
@@ -167,6 +198,8 @@ class MemoryPPO(OnPolicyAlgorithm):
         """
         if self.env is None:
             raise InputError("there is no environment to learn from: pass one to load() or set_env()")
+        if minutes is not None:
+            check_range("minutes", minutes, 1e-9)
         if self.missing_schedules:
             names = " and ".join(sorted(self.missing_schedules))
             raise InputError(f"the checkpoint trained with a schedule, which is code: pass {names} to load() again")
@@ -186,20 +219,19 @@ class MemoryPPO(OnPolicyAlgorithm):
         return self
 
     def _update_current_progress_remaining(self, num_timesteps: int, total_timesteps: int) -> None:
-        self._current_progress_remaining = max(
-            0, 1 - max(num_timesteps / total_timesteps, self.seconds / self._time_limit)
-        )
+        progress = max(num_timesteps / total_timesteps, self.seconds / self._time_limit)
+        self._current_progress_remaining = max(0, 1 - progress)
 
     def collect_rollouts(self, env: VecEnv, callback: BaseCallback, rollout_buffer: Any, n_rollout_steps: int) -> bool:
         """Fill a new `Rollout`. Callbacks read this method's locals by Stable-Baselines3's names."""
         policy, released = self.policy, self.warmup.released
         self.rollout_buffer = rollout_buffer = Rollout(self.settings.gradient_window)
         reads: reports.TimedReads = []
+        check_finite(flatten_observation(self._last_obs), f"step {self.num_timesteps // env.num_envs}")
         callback.on_rollout_start()
 
         for n_steps in range(n_rollout_steps):
             observations = flatten_observation(self._last_obs)
-            check_finite(observations, f"step {self.num_timesteps // env.num_envs}")
             situation = policy.perceive(observations, self._elapsed)
             rollout_buffer.begin_step(observations, self._state)
             with reports.recording_reads(policy.agent, n_steps, reads):
@@ -211,7 +243,8 @@ class MemoryPPO(OnPolicyAlgorithm):
 
             new_obs, rewards, dones, infos = env.step(actions)
             self.num_timesteps += env.num_envs
-            check_finite({"reward": rewards}, f"step {self.num_timesteps // env.num_envs}")
+            for outcome in (flatten_observation(new_obs), {"reward": rewards}):  # before a callback can save
+                check_finite(outcome, f"step {self.num_timesteps // env.num_envs}")
             self._last_obs, self._last_episode_starts = new_obs, dones  # type: ignore[assignment]
             final_values = self._final_values(infos, dones)
             self._elapsed = np.where(dones, 0, self._elapsed + 1)
@@ -259,14 +292,12 @@ class MemoryPPO(OnPolicyAlgorithm):
         """Charge for operations, estimate advantages and report."""
         rollout.close()
         self.rollouts += 1
-        self.reward_scale += max(1 / self.rollouts, 0.02) * (
-            rollout.steps.reward.abs().mean().item() - self.reward_scale
-        )
+        mean_reward = rollout.steps.reward.abs().mean().item()
+        self.reward_scale += max(1 / self.rollouts, 0.02) * (mean_reward - self.reward_scale)
         price = self.settings.operation_cost * self.reward_scale * self.warmup.released
         costs = price * (rollout.steps.operations != OUTPUT).sum(-1)
         last_values = self._peek_values(flatten_observation(self._last_obs), self._elapsed, list(range(self.n_envs)))
         self.longest_episode = max(self.longest_episode, int(rollout.steps.situation.elapsed.max()) + 1)
-        self.gamma = self.settings.discount(self.longest_episode)
         rollout.estimate_advantages(costs, last_values, self.gamma, self.gae_lambda)
 
         reports.record_memory_use(self.logger, rollout, reads)
@@ -316,12 +347,17 @@ class MemoryPPO(OnPolicyAlgorithm):
         self.logger.record("train/clip_range", settings.clip_range)
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
 
+    def resolved_settings(self) -> PPOSettings:
+        """The settings, with those that were left to adapt filled in."""
+        ent_coef = self.policy.actions.default_ent_coef if self.settings.ent_coef is None else self.settings.ent_coef
+        return dataclasses.replace(self.settings, gamma=self.settings.discount(self.longest_episode), ent_coef=ent_coef)
+
     def _scheduled_settings(self) -> PPOSettings:
         remaining = self._current_progress_remaining
         values: dict[str, Any] = {name: float(schedule(remaining)) for name, schedule in self.schedules.items()}
         if self.settings.anneal:
             values.setdefault("learning_rate", self.settings.learning_rate * min(1, 0.1 + 1.8 * remaining))
-        return dataclasses.replace(self.settings, **values)
+        return dataclasses.replace(self.resolved_settings(), **values)
 
     def predict(
         self, observation: Any, state: State | None = None, episode_start: Any = None, deterministic: bool = False

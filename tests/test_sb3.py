@@ -105,6 +105,18 @@ def test_recurrent_ppos_keywords():
     assert model.learn(256)._n_updates == 3 * 256 // 128
 
 
+def test_settings_can_be_changed_as_attributes():
+    changed, built = tiny(Noise()), tiny(Noise(), ent_coef=0.1, gamma=0.5, n_epochs=3, learning_rate=lambda _: 0.01)
+    changed.ent_coef *= 2
+    changed.gamma, changed.n_epochs, changed.learning_rate = 0.5, 3, lambda _: 0.01
+    assert same_weights(changed.learn(16), built.learn(16))
+
+
+def test_recurrent_ppos_policy_name_says_what_to_use():
+    with pytest.raises(ValueError, match="in place of 'MlpLstmPolicy', name an agent: reconstructive, lstm"):
+        MemoryPPO("MlpLstmPolicy", "CartPole-v1")
+
+
 def test_target_kl_leaves_a_rollout_early():
     updates = [tiny(Noise(), n_epochs=9, learning_rate=0.1, target_kl=kl).learn(8)._n_updates for kl in (1e-6, None)]
     assert updates == [1, 9]
