@@ -26,12 +26,14 @@ class Thought(NamedTuple):
     conclusion: Tensor  # [batch, conclusion_size], for the task network
     operations: Tensor  # [batch, tick], filled up with OUTPUT
     operation_logits: Tensor  # [batch, tick, operation]
+    penalty: Tensor  # [batch], added to the loss
 
     @classmethod
     def immediate(cls, features: Tensor) -> "Thought":
         """The thought of an agent that has no operations to choose among."""
         operations = features.new_zeros(len(features), 0, dtype=torch.long)
-        return cls(features, features, operations, features.new_zeros(len(features), 0, len(OPERATIONS)))
+        logits = features.new_zeros(len(features), 0, len(OPERATIONS))
+        return cls(features, features, operations, logits, features.new_zeros(len(features)))
 
 
 class Agent(nn.Module, ABC):

@@ -44,6 +44,7 @@ def ppo_loss(
         "value_loss": mean(((value - batch.returns) / policy.critic.deviation).square()),
         "entropy_loss": -mean(policy.actions.entropy(decision.distribution)),
         "barrier_loss": mean(policy.actions.barrier(decision.distribution)),
+        "agent_penalty": mean(decision.thought.penalty),
         "approx_kl": mean(ratio - 1 - log_ratio),
         "clip_fraction": mean(ratio != clipped),
     }
@@ -52,6 +53,7 @@ def ppo_loss(
         "value_loss": settings.vf_coef,
         "entropy_loss": settings.ent_coef or 0.0,
         "barrier_loss": settings.barrier_coef,
+        "agent_penalty": 1.0,
         "head_entropy_loss": settings.head_ent_coef,
         "head_barrier_loss": settings.barrier_coef,
         "head_imitation_loss": IMITATION_WEIGHT,

@@ -17,6 +17,7 @@ from reconmem.memory.reconstructive import ReconstructiveMemory, TraceBank
 from reconmem.memory.working import WorkingMemory
 
 READS = (LOOK, WORKING, RECONSTRUCTIVE)
+KEY_BARRIER = 0.01
 
 
 class ReconstructiveState(NamedTuple):
@@ -78,7 +79,7 @@ class ReconstructiveAgent(Agent):
         outlook = context = torch.cat([y, seen], 1)
         latest = [torch.zeros_like(seen)] * len(READS)  # each operation's result goes straight to the task network too
         thinking = seen.new_ones(len(seen), dtype=torch.bool)
-        operations, logits = [], []
+        operations, logits, penalty = [], [], seen.new_zeros(len(seen))
 
         for tick in range(self.max_operations):
             logits.append(self.head(context))
@@ -88,7 +89,10 @@ class ReconstructiveAgent(Agent):
             for operation in READS:  # only the rows that chose an operation compute it
                 rows = (operations[-1] == operation).nonzero().squeeze(1)
                 if len(rows):
-                    result = self.projections[operation](self.operate(operation, rows, context, percept, state))
+                    embedding, code = self.operate(operation, rows, context, percept, state)
+                    if code is not None:
+                        penalty = penalty.index_add(0, rows, KEY_BARRIER * self.expand_key.barrier(code))
+                    result = self.projections[operation](embedding)
                     latest[operation] = latest[operation].index_copy(0, rows, result)
                     groups.append(rows)
                     inputs.append(result + self.operation_marks[operation])
@@ -100,27 +104,29 @@ class ReconstructiveAgent(Agent):
         state.working.write(percept.embedding)
         state.traces.write(percept)
         conclusion = torch.cat([context, *latest], 1)
-        thought = Thought(outlook, conclusion, torch.stack(operations, 1), torch.stack(logits, 1))
+        thought = Thought(outlook, conclusion, torch.stack(operations, 1), torch.stack(logits, 1), penalty)
         return thought, state._replace(controller=controller)
 
     def operate(
         self, operation: int, rows: Tensor, context: Tensor, percept: Percept, state: ReconstructiveState
-    ) -> Tensor:
-        """Run one operation for `rows` of the batch, and return its embedding [row, feature]."""
+    ) -> tuple[Tensor, Tensor | None]:
+        """Run one operation for `rows` of the batch. Return its embedding [row, feature], and any unit key's code."""
         context, present = context.index_select(0, rows), percept.embedding.index_select(0, rows)
         if operation in self.lesions:
-            return present.new_zeros(len(rows), self.read_sizes[operation])
-        if operation == LOOK:  # §2.2.1
-            return self.encoder.recall(tree_index(percept.trace, rows), self.expand_key(self.key_code(context)))
+            return present.new_zeros(len(rows), self.read_sizes[operation]), None
         if operation == WORKING:  # §2.2.2
-            key, bank = None, state.working
+            code, key, bank = None, None, state.working
             embedding, weights = self.working.read(bank, rows, context, present)
-        else:  # §2.2.3
-            key, bank = self.expand_key(self.key_code(context)), state.traces.catalogue
+        else:
+            code, bank = self.key_code(context), state.traces.catalogue
+            key = self.expand_key(code)
+            if operation == LOOK:  # §2.2.1
+                return self.encoder.recall(tree_index(percept.trace, rows), key), code
+            # §2.2.3
             embedding, weights = self.reconstructive.read(state.traces, rows, context, present, key, self.encoder)
         if self.on_read:
             self.on_read(ReadRecord(operation, rows, weights, bank.ages[rows], key))
-        return embedding
+        return embedding, code
 
     def _tick(self, rows: Tensor, inputs: Tensor, y: Tensor, state: ControllerState) -> tuple[Tensor, ControllerState]:
         """Tick the controller in `rows`, and leave the others as they are."""

@@ -31,13 +31,13 @@ def test_the_controller_follows_the_lstm_equations():
 
 def test_a_steps_probability_covers_its_ticks_up_to_the_output():
     operations = torch.tensor([[WORKING, RECONSTRUCTIVE], [LOOK, OUTPUT], [OUTPUT, OUTPUT]])
-    thought = Thought(None, None, operations, torch.tensor([0.1, 0.2, 0.3, 0.4]).log().expand(3, 2, 4))
+    thought = Thought(None, None, operations, torch.tensor([0.1, 0.2, 0.3, 0.4]).log().expand(3, 2, 4), None)
     assert_close(head.log_prob(thought).exp(), torch.tensor([0.06, 0.04, 0.4]))
     assert head.count_operations(operations).tolist() == [[0, 1, 1, 1], [1, 0, 0, 1], [0, 0, 0, 1]]
 
 
 def test_the_heads_regularisers():
-    thought = Thought(None, None, torch.tensor([[OUTPUT]]), torch.tensor([[[1 / 8, 1 / 8, 1 / 4, 1 / 2]]]).log())
+    thought = Thought(None, None, torch.tensor([[OUTPUT]]), torch.tensor([[[1 / 8, 1 / 8, 1 / 4, 1 / 2]]]).log(), None)
     assert head.entropy(thought).item() == pytest.approx(1.75 * math.log(2))
     assert head.barrier(thought).item() == pytest.approx(2.25 * math.log(2))
     assert head.imitation_loss(thought).item() == pytest.approx((0.9 + 0.1 * 2.25) * math.log(2))

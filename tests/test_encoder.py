@@ -80,6 +80,7 @@ def test_a_key_is_a_gate_times_a_place():
     gates, places = [0, math.log(3), -100], [0, math.log(4)]  # gates 0.5, 0.75, 0; places 0.2, 0.8
     lower_key, upper_key = [0.1, 0.1, 0.4, 0.4] * 2, [0.15, 0.6, 0, 0]
     assert_close(keys(torch.tensor([gates + places])), torch.tensor([lower_key + upper_key]))
+    assert keys.barrier(torch.tensor([gates + places])).item() == pytest.approx(-math.log(0.4 * 1.6) / 2)
 
 
 def test_a_key_on_one_place_recalls_only_that_place():
