@@ -152,7 +152,29 @@ class Encoder(nn.Module):
 
     def recall(self, trace: Trace, key: Tensor) -> Tensor:
         """All of §2.1.2: the standardised embedding [batch, feature] of what `key` selects from `trace`."""
-        return self.recalled_statistics(self.reencode(self.decode(trace, key)))
+        embedding = self.reencode(self.decode(trace, key))
+        if key.requires_grad:
+            attended = self.attend(trace, key)
+            embedding = embedding + (attended - attended.detach())  # the same value, with one more path for gradient
+        return self.recalled_statistics(embedding)
+
+    def attend(self, trace: Trace, key: Tensor) -> Tensor:
+        """A linear stand-in for a recall: each picture's top features, averaged over places by `key`.
+
+        Re-encoding keeps only the strongest responses, so its own gradient says nothing about a place that the key
+        now neglects. This one does.
+        """
+        units, keys = trace.units.split(self.unit_counts, 1), key.split(self.unit_counts, 1)
+        means, top = [], -1
+        for branch in self.branches:
+            top += len(branch.layers)
+            channels, *size = branch.layers[-1].shape
+            if size:
+                features, weights = (part[top].unflatten(1, (channels, -1)) for part in (units, keys))
+                means.append((features * weights).sum(2) / (weights.sum(2) + 1e-6))
+            else:
+                means.append(units[top])
+        return torch.cat(means, 1)
 
 
 def rescale(signal: Tensor) -> Tensor:

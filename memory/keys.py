@@ -52,8 +52,7 @@ class FactorisedKey(nn.Module):
     def barrier(self, code: Tensor) -> Tensor:
         """−mean log(attention × places) for each row: 0 when attention is even, and growing as it sharpens.
 
-        Re-encoding keeps only the strongest responses, so a key that is sharp on the wrong place gets no gradient
-        towards the right one. This penalty spreads it out again, unless reward holds it there.
+        A place with no attention gets no gradient, so this spreads a key out again unless reward holds it sharp.
         """
         logits = code[:, self.gates :].split(self.place_counts, 1)
         return torch.stack([-part.log_softmax(1).mean(1) - math.log(part.shape[1]) for part in logits]).sum(0)

@@ -92,6 +92,19 @@ def test_a_key_on_one_place_recalls_only_that_place():
     assert max(picture[..., 16:, :].abs().max(), picture[..., 16:].abs().max()) < 1e-12
 
 
+def test_a_recall_has_gradient_towards_a_place_that_the_key_neglects():
+    encoder = Encoder.for_shapes([(3, 24, 24)]).requires_grad_(False)
+    keys, trace = FactorisedKey(encoder), encoder([torch.rand(1, 3, 24, 24)]).trace
+    code = torch.zeros(1, keys.code_size).index_fill(1, torch.tensor([keys.gates]), 4).requires_grad_()
+    top = trace.units[:, -9 * encoder.embedding_size :].view(-1, 9)  # [channel, place]
+    assert_close(encoder.attend(trace, keys(code))[0], top @ keys.places(code)[0][0], atol=1e-5, rtol=0)
+
+    recalled = encoder.recall(trace, keys(code))
+    assert torch.equal(recalled, encoder.recall(trace, keys(code.detach())))
+    (recalled @ (top[:, 8] - top.mean(1))).backward()  # ask for what is special about the far corner
+    assert code.grad[0, keys.gates + 1 :].argmax() + 1 == 8
+
+
 def test_a_reconstructive_read_mixes_the_best_traces_by_weight():
     encoder = Encoder.for_shapes([(1, 12, 12)]).requires_grad_(False)
     memory = ReconstructiveMemory(1, encoder.embedding_size, capacity=4, recalled=2)
