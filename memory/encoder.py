@@ -39,7 +39,7 @@ class Branch(nn.Module):
         super().__init__()
         self.input_shape = input_shape
         self.layers = list(layers)
-        self._registered = nn.ModuleList(layers)
+        self.layer = nn.ModuleList(layers)  # registers them; the plain list keeps their type
         per_channel = (input_shape[0],) + (1,) * (len(input_shape) - 1)
         self.register_buffer("centre", torch.zeros(per_channel))
         self.register_buffer("spread", torch.ones(per_channel))
@@ -91,7 +91,7 @@ class Encoder(nn.Module):
     def __init__(self, branches: Sequence[Branch]) -> None:
         super().__init__()
         self.branches = list(branches)
-        self._registered = nn.ModuleList(branches)
+        self.branch = nn.ModuleList(branches)  # registers them; the plain list keeps their type
         layers = [layer for branch in branches for layer in branch.layers]
         self.unit_counts = [math.prod(layer.shape) for layer in layers]
         self.switch_counts = [math.prod(layer.shape) for layer in layers if layer.pools]
