@@ -95,11 +95,12 @@ class Evaluations(RunCallback):
         config, model = self.config, self.model
         if not (config.eval_episodes and model.ep_info_buffer):
             return None
+        episodes = min(config.eval_episodes, max(1, model.num_timesteps // model.longest_episode))
         with own_global_generators(config.seed):
-            env = make_vec_env(config.env, min(config.eval_episodes, model.n_envs), config.env_kwargs)
+            env = make_vec_env(config.env, min(episodes, model.n_envs), config.env_kwargs)
             max_steps = max(1000, 2 * model.longest_episode)
             result = evaluate(
-                model.policy, env, config.eval_episodes, max_steps=max_steps, stop=lambda: self.checkpoints.interrupted
+                model.policy, env, episodes, max_steps=max_steps, stop=lambda: self.checkpoints.interrupted
             )
             env.close()
         if self.checkpoints.interrupted:

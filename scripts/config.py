@@ -53,7 +53,7 @@ class RunConfig:
     eval_every: Count = 25_000
     """Steps between evaluations. Long episodes stretch it, so that evaluating stays a small part of the run."""
     eval_episodes: int = 100
-    """Episodes in each evaluation. With 0, there are none."""
+    """Episodes in each evaluation, or as many as training has had time for. With 0, there are none."""
     checkpoint_seconds: float = 30.0
     """Time between checkpoints."""
     network: AgentSettings = field(default_factory=AgentSettings)

@@ -36,7 +36,8 @@ class RunFolder:
                 continue
 
     def check_unused(self) -> None:
-        if self.path.exists() and (not self.path.is_dir() or any(file.name != ".lock" for file in self.path.iterdir())):
+        leftovers = {".lock", "config.toml.partial"}  # of a run that was killed as it began
+        if self.path.is_file() or {file.name for file in self.path.glob("*")} - leftovers:
             raise InputError(f"{self.path} already exists: choose another --out, or carry it on with --resume")
 
     @contextmanager

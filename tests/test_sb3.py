@@ -86,6 +86,11 @@ def test_schedules_and_the_progress_bar(capsys):
     assert "32/32" in capsys.readouterr().out
 
 
+def test_verbose_prints_the_memory_figures(capsys):
+    tiny("reconmem/CuedRecall-v0", verbose=1).learn(32)
+    assert "reconstructive_read_entropy" in capsys.readouterr().out
+
+
 def test_annealing_starts_half_way():
     tiny(Noise(), learning_rate=0.01, anneal=True, tensorboard_log="runs").learn(32)
     rates = [point.value for point in events("runs/MemoryPPO_1").Scalars("train/learning_rate")]
