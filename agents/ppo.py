@@ -337,7 +337,7 @@ class MemoryPPO(OnPolicyAlgorithm):
             optimizer.step()
             self._n_updates += 1
 
-        self.warmup.consider_release(settings, self.num_timesteps, 1 - self._current_progress_remaining)
+        self.warmup.consider_release(settings, self.num_timesteps)
         for name, parts_seen in history.items():
             self.logger.record(f"train/{name}", float(np.mean(parts_seen)))
         values, returns = rollout.steps.value.cpu().numpy().ravel(), rollout.returns.cpu().numpy().ravel()

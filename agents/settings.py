@@ -97,8 +97,8 @@ class PPOSettings:
     """Operations to run on each step of the warm-up. With none, the head is free from the start."""
     release_usefulness: float = 0.4
     """The warm-up ends when `head/read_usefulness` reaches this."""
-    max_warmup_steps: int = 200_000
-    """The warm-up ends regardless after this many steps or 60% of the run, whichever is later."""
+    max_warmup_steps: int | None = None
+    """End the warm-up after this many steps, even if the reads have not proved useful."""
     pretrain_steps: int = 8192
     """Steps of random play gathered to pre-train the encoder."""
     pretrain_updates: int = 400
@@ -108,8 +108,9 @@ class PPOSettings:
         check_range("n_envs", self.n_envs, 1, MAX_ENVS, whole=True)
         for name in ("gradient_window", "batch_size", "n_epochs", "pretrain_steps"):
             check_range(name, getattr(self, name), 1, whole=True)
-        for name in ("pretrain_updates", "max_warmup_steps"):
-            check_range(name, getattr(self, name), 0, whole=True)
+        check_range("pretrain_updates", self.pretrain_updates, 0, whole=True)
+        if self.max_warmup_steps is not None:
+            check_range("max_warmup_steps", self.max_warmup_steps, 0, whole=True)
         for name in ("learning_rate", "gae_lambda"):
             check_range(name, getattr(self, name), 0, 1)
         for name in ("clip_range", "head_ent_coef", "vf_coef", "barrier_coef", "operation_cost"):

@@ -1,7 +1,8 @@
 """When to release the head.
 
 A head that is free from the start gives up reading before its reads are any good. So training begins with a fixed
-routine, which the head imitates, and hands over once the reads are seen to earn reward.
+routine, which the head imitates, and hands over once the reads are seen to earn reward. If they never are, the
+routine stays: a head released then drops every read at once, which can wreck a policy that was working.
 """
 
 from dataclasses import dataclass
@@ -16,7 +17,6 @@ from reconmem.agents.settings import PPOSettings
 
 MAX_IMPORTANCE = 10
 SMOOTHING = 0.7
-PATIENCE = 0.6  # the share of a run that may be spent waiting for evidence
 
 
 @dataclass
@@ -31,9 +31,8 @@ class Warmup:
         """The share of the reward that is owed to the reads."""
         return self.gain / self.stake if self.stake and self.probes > 3 else 0.0
 
-    def consider_release(self, settings: PPOSettings, steps: int, progress: float) -> None:
-        """`progress` runs from 0 to 1. It is not enough alone, since many short `learn` calls each near their end."""
-        overdue = steps >= settings.max_warmup_steps and progress >= PATIENCE
+    def consider_release(self, settings: PPOSettings, steps: int) -> None:
+        overdue = settings.max_warmup_steps is not None and steps >= settings.max_warmup_steps
         self.released = self.released or overdue or self.usefulness >= settings.release_usefulness
 
     @torch.no_grad()

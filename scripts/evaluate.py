@@ -106,7 +106,9 @@ def show(result: Evaluation, model: MemoryPPO) -> None:
             table.add_row(phase, *(f"{count:.3f}" for count in counts.values()))
         console.print(table)
         if not model.warmup.released:
-            console.print("The run ended in its warm-up, so the head is still imitating the routine.")
+            console.print(
+                "The reads had not proved useful in training, so the head still follows the warm-up's routine."
+            )
 
 
 if __name__ == "__main__":

@@ -156,12 +156,12 @@ def test_the_seed_decides_the_weights():
 
 
 @pytest.mark.parametrize(
-    ("usefulness", "steps", "progress", "released"),
-    [(0.5, 1000, 0.01, True), (0.1, 1000, 0.99, False), (0.1, 10**6, 0.3, False), (0.1, 10**6, 0.7, True)],
+    ("usefulness", "limit", "released"),
+    [(0.5, None, True), (0.1, None, False), (0.1, 10**7, False), (0.1, 10**5, True)],
 )
-def test_the_head_is_released_on_evidence_or_once_long_overdue(usefulness, steps, progress, released):
+def test_the_head_is_released_on_evidence_or_when_told(usefulness, limit, released):
     warmup = Warmup(gain=usefulness, stake=1, probes=10)
-    warmup.consider_release(PPOSettings(), steps, progress)
+    warmup.consider_release(PPOSettings(max_warmup_steps=limit), steps=10**6)
     assert warmup.released == released
 
 
