@@ -1,8 +1,7 @@
 """When to release the head.
 
 A head that is free from the start gives up reading before its reads are any good. So training begins with a fixed
-routine, which the head imitates, and hands over once the reads are seen to earn reward. If they never are, the
-routine stays: a head released then drops every read at once, which can wreck a policy that was working.
+routine, which the head imitates, and hands over once the reads are seen to earn reward.
 """
 
 from dataclasses import dataclass

@@ -1,5 +1,6 @@
 """What `reconmem train` does around the training loop."""
 
+import math
 import random
 import signal
 import time
@@ -15,6 +16,7 @@ from stable_baselines3.common.logger import Logger, TensorBoardOutputFormat
 from stable_baselines3.common.utils import set_random_seed
 from torch.utils.tensorboard import SummaryWriter
 
+from reconmem.agents import checkpoint, snapshot
 from reconmem.agents.evaluation import Evaluation, evaluate
 from reconmem.agents.ppo import MemoryPPO
 from reconmem.envs.factory import make_vec_env
@@ -22,6 +24,7 @@ from reconmem.scripts.config import RunConfig
 from reconmem.scripts.console import console
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+SELECTION_SEED = 2**31  # not `reconmem eval`'s default, so the best agent is not scored on the episodes that chose it
 EVALUATION_SPACING = 3  # training takes at least this many steps for each one that evaluation takes
 
 
@@ -76,11 +79,12 @@ class Checkpoints(RunCallback):
 
 
 class Evaluations(RunCallback):
-    """Scores the agent as `reconmem eval` does, and logs `eval/` curves."""
+    """Scores the agent as `reconmem eval` does, logs `eval/` curves, and keeps the best agent so far."""
 
-    def __init__(self, config: RunConfig, checkpoints: Checkpoints) -> None:
+    def __init__(self, config: RunConfig, checkpoints: Checkpoints, best_path: Path) -> None:
         super().__init__()
-        self.config, self.checkpoints = config, checkpoints
+        self.config, self.checkpoints, self.best_path = config, checkpoints, best_path
+        self.best_return = checkpoint.read(best_path)[0]["mean_return"] if best_path.exists() else -math.inf
 
     def _on_training_start(self) -> None:
         self.due = self.model.num_timesteps + self.config.eval_every
@@ -100,11 +104,20 @@ class Evaluations(RunCallback):
             env = make_vec_env(config.env, min(episodes, model.n_envs), config.env_kwargs)
             max_steps = max(1000, 2 * model.longest_episode)
             result = evaluate(
-                model.policy, env, episodes, max_steps=max_steps, stop=lambda: self.checkpoints.interrupted
+                model.policy,
+                env,
+                episodes,
+                SELECTION_SEED,
+                max_steps=max_steps,
+                stop=lambda: self.checkpoints.interrupted,
             )
             env.close()
         if self.checkpoints.interrupted:
             return None
+        if result.mean_return >= self.best_return:
+            self.best_return = result.mean_return
+            description, tensors = snapshot.describe(model)
+            checkpoint.write(self.best_path, description | {"mean_return": result.mean_return}, tensors)
         self.logger.record("eval/mean_reward", result.mean_return)
         self.logger.record("eval/mean_ep_length", result.mean_length)
         self.logger.record("eval/operations_per_step", result.reads_per_step)

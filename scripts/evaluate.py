@@ -32,6 +32,8 @@ class Arguments:
 
     run: Annotated[Path | None, tyro.conf.Positional, tyro.conf.arg(metavar="DIR")] = None
     """A run's folder or, with --env, a checkpoint file."""
+    best: bool = False
+    """Score the agent that did best in the run's evaluations, in place of the last."""
     episodes: int = 200
     seed: int = 0
     env: str | None = None
@@ -89,9 +91,10 @@ def find_run(arguments: Arguments) -> tuple[Path, RunConfig]:
         return arguments.run, RunConfig(env=arguments.env)
     folder = RunFolder(arguments.run)
     config = folder.read_config()
-    if not folder.checkpoint_path.exists():
-        raise InputError(f"{folder.path} has no checkpoint yet: carry it on with reconmem train --resume")
-    return folder.checkpoint_path, config
+    path = folder.best_path if arguments.best else folder.checkpoint_path
+    if not path.exists():
+        raise InputError(f"{folder.path} has no {path.name} yet: carry it on with reconmem train --resume")
+    return path, config
 
 
 def show(result: Evaluation, model: MemoryPPO) -> None:

@@ -1,4 +1,4 @@
-"""A run's folder: `config.toml`, `model.zip` and TensorBoard events."""
+"""A run's folder: `config.toml`, `model.zip`, `best.zip` and TensorBoard events."""
 
 import importlib.util
 import itertools
@@ -22,6 +22,7 @@ class RunFolder:
         self.path = path.expanduser()
         self.config_path = self.path / "config.toml"
         self.checkpoint_path = self.path / "model.zip"
+        self.best_path = self.path / "best.zip"
 
     @classmethod
     def create_default(cls, config: RunConfig) -> "RunFolder":

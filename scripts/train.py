@@ -115,12 +115,13 @@ def train(model: MemoryPPO, config: RunConfig, folder: RunFolder) -> None:
     model.verbose = 1  # shows the pre-training
     model.set_logger(tensorboard_logger(folder.path, model.num_timesteps))
     checkpoints = Checkpoints(folder.checkpoint_path, config.checkpoint_seconds)
-    evaluations, progress = Evaluations(config, checkpoints), ProgressBar()
+    evaluations, progress = Evaluations(config, checkpoints, folder.best_path), ProgressBar()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # until there is something to save
     try:
         model.learn(steps, [checkpoints, evaluations, progress], reset_num_timesteps=False, minutes=minutes)
-        if not checkpoints.interrupted:
-            evaluations.evaluate()
+        last = None if checkpoints.interrupted else evaluations.evaluate()
+        if last and last.mean_return < evaluations.best_return:
+            console.print(f"An earlier agent scored {evaluations.best_return:.3f}: reconmem eval {where} --best")
     except KeyboardInterrupt:
         checkpoints.interrupted = True
     finally:

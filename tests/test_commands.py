@@ -197,6 +197,15 @@ def test_resuming_extends_a_run_but_cannot_change_what_it_is(reconmem):
     assert MemoryPPO.load("run/model").num_timesteps == 80
 
 
+def test_the_best_agent_outlives_a_decline_and_a_resume(reconmem, user_env):
+    reconmem("train", user_env, "--env-kwargs", "value=2", *QUICK, "--out", "run")
+    printed = reconmem("train", "--resume", "--out", "run", "--steps", "80", "--env-kwargs", "value=1")  # pays nothing
+    assert "reconmem eval run --best" in printed
+    assert [MemoryPPO.load(f"run/{name}").num_timesteps for name in ("best", "model")] == [48, 80]
+    Path("run/model.zip").unlink()
+    assert "Mean return" in reconmem("eval", "run", "--best")
+
+
 def test_a_run_imports_only_a_module_that_the_user_expects(reconmem, user_env, monkeypatch):
     reconmem("train", user_env, *QUICK, "--out", "run")
     result = json.loads(reconmem("eval", "run", "--json"))  # the environment's own printing stays out of it
