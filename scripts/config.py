@@ -73,6 +73,11 @@ class RunConfig:
         check_range("eval_episodes", self.eval_episodes, 0, 10**6, whole=True)
         check_range("checkpoint_seconds", self.checkpoint_seconds, 0)
 
+    @property
+    def env_name(self) -> str:
+        """The registered id, without any `module:`."""
+        return self.env.rpartition(":")[2]
+
     def to_toml(self) -> str:
         """A setting that is None is left out, and reads back as None."""
 
@@ -101,7 +106,7 @@ def preset(env_id: str) -> RunConfig:
     """The defaults for an environment: every table in presets.toml whose pattern matches its id, in order."""
     config = RunConfig(env=env_id)
     for pattern, values in tomllib.loads(PRESETS.read_text("utf-8")).items():
-        if fnmatch.fnmatchcase(env_id.rpartition(":")[2], pattern):
+        if fnmatch.fnmatchcase(config.env_name, pattern):
             config = updated(config, values)
     return config
 

@@ -62,7 +62,7 @@ def main(args: list[str]) -> None:
     torch.set_num_threads(arguments.threads)
     path, config = find_run(arguments)
     env_id = arguments.env or trusted(config.env)
-    is_own_env = env_id.rpartition(":")[2] == config.env.rpartition(":")[2]
+    is_own_env = RunConfig(env=env_id).env_name == config.env_name
     env_kwargs = {**(config.env_kwargs if is_own_env else {}), **parse_env_kwargs(arguments.env_kwargs)}
     lesions = [name for group in arguments.lesion for name in group]
 

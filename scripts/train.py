@@ -76,13 +76,17 @@ def resolve(arguments: Arguments, args: list[str], folder: RunFolder | None) -> 
     if not (config.steps or config.minutes):
         raise InputError("the run has no end: give --steps or --minutes")
     if saved:
-        fixed = {"agent": saved.agent, "seed": saved.seed, **dataclasses.asdict(saved.network)}
-        asked = {"agent": config.agent, "seed": config.seed, **dataclasses.asdict(config.network)}
-        fixed["environment"], asked["environment"] = (each.env.rpartition(":")[2] for each in (saved, config))
+        fixed, asked = _identity(saved), _identity(config)
         for name, value in fixed.items():
             if asked[name] != value:
                 raise InputError(f"a resumed run keeps its {name}, which is {value!r}, not {asked[name]!r}")
     return config
+
+
+def _identity(config: RunConfig) -> dict[str, Any]:
+    """What a resumed run cannot change."""
+    network = dataclasses.asdict(config.network)
+    return {"agent": config.agent, "seed": config.seed, **network, "environment": config.env_name}
 
 
 def create(config: RunConfig) -> MemoryPPO:
