@@ -11,9 +11,11 @@ from torch import Tensor, nn
 from reconmem.agents.settings import AgentSettings
 from reconmem.agents.trees import tree_map
 from reconmem.memory.encoder import Encoder, Percept
+from reconmem.memory.layers import lively_linear
 
 OPERATIONS = ("look", "working", "reconstructive", "output")
 LOOK, WORKING, RECONSTRUCTIVE, OUTPUT = range(4)
+LAYOUT_GAIN = 0.25  # a layout has so many features that at full size it would drown out a question
 
 State = Any  # tensors in nested tuples, each with the batch on its first axis
 Chooser = Callable[[int, Tensor], Tensor]  # (tick, the head's logits [batch, operation]) → operations [batch]
@@ -47,12 +49,15 @@ class Agent(nn.Module, ABC):
         super().__init__()
         self.encoder = encoder
         self.sees_layout = settings.sees_layout
-        self.sight = nn.Linear(encoder.embedding_size + encoder.layout_size * self.sees_layout, settings.width)
-        self.lesions: frozenset[int] = frozenset()
+        self.sight = lively_linear(encoder.embedding_size + encoder.layout_size * self.sees_layout, settings.width)
+        self.lesions: frozenset[int] = frozenset(map(OPERATIONS.index, settings.without))
+        self.mixes_up_rows = False
 
     def see(self, percept: Percept) -> Tensor:
         """The trainable view [..., width] of frozen features. It is computed for all steps of a sequence at once."""
-        features = torch.cat([percept.embedding, percept.layout], -1) if self.sees_layout else percept.embedding
+        features = (
+            torch.cat([percept.embedding, LAYOUT_GAIN * percept.layout], -1) if self.sees_layout else percept.embedding
+        )
         return self.sight(features).relu()
 
     def initial_state(self, batch: int) -> State:
@@ -70,6 +75,15 @@ class Agent(nn.Module, ABC):
             yield
         finally:
             self.lesions = before
+
+    @contextmanager
+    def misremembering(self) -> Iterator[None]:
+        """Make each look and read draw on another row of the batch."""
+        self.mixes_up_rows = True
+        try:
+            yield
+        finally:
+            self.mixes_up_rows = False
 
     @abstractmethod
     def step(self, seen: Tensor, percept: Percept, state: State, choose: Chooser) -> tuple[Thought, State]:

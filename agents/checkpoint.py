@@ -16,7 +16,7 @@ from torch import Tensor
 from reconmem.errors import InputError
 
 FORMAT = "reconmem checkpoint"
-VERSION = 1
+VERSION = 2
 DESCRIPTION, TENSORS = "model.json", "tensors.safetensors"
 MAX_DESCRIPTION_BYTES = 2**28
 AnyPath = str | os.PathLike[str]

@@ -1,7 +1,7 @@
 """Score a policy on episodes that training never saw."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, get_args
 
@@ -26,6 +26,7 @@ class Evaluation:
     mean_return: float
     std_return: float
     success_rate: float | None  # None if the environment gives no `info["is_success"]`
+    scores: dict[str, float]  # the mean of each entry of the last `info["scores"]`, if the environment gives it
     episodes: int
     cut_short: int  # episodes that reached `max_steps`; they count with the return that they had by then
     mean_length: float
@@ -53,21 +54,17 @@ def evaluate(
     Each copy of the environment plays a fixed share of the episodes, so short ones are not over-counted. A copy
     whose episode is cut short plays no more.
     """
-    lesions = list(lesions)
-    for name in lesions:
-        if name not in get_args(Read):
-            raise unknown("lesion", name, get_args(Read))
-    generator = torch.Generator().manual_seed(seed)
-    env.seed(2**31 + int(torch.randint(2**30, (), generator=generator)))  # training's seeds are all lower
+    silenced, generator = lesioned_operations(lesions), seed_unseen_episodes(env, seed)
     remaining = np.bincount(np.arange(episodes) % env.num_envs, minlength=env.num_envs)
     returns, lengths = np.zeros(env.num_envs), np.zeros(env.num_envs, int)
     played: list[tuple[float, int, Any, bool]] = []  # return, length, success, cut short
+    scores = defaultdict(list)
     counts: dict[str | None, NDArray[np.int64]] = defaultdict(lambda: np.zeros(len(OPERATIONS), np.int64))
 
     observation, starts = env.reset(), np.ones(env.num_envs, bool)
     normaliser, infos = unwrap_vec_normalize(env), env.unwrapped.reset_infos
     state = policy.agent.initial_state(env.num_envs)
-    with policy.agent.lesioned(OPERATIONS.index(name) for name in lesions):
+    with policy.agent.lesioned(silenced):
         while remaining.any():
             batch = flatten_observation(observation)
             check_finite(batch, "a step of evaluation")
@@ -83,6 +80,9 @@ def evaluate(
             for row in ((starts | (lengths >= max_steps) | stop()) & (remaining > 0)).nonzero()[0]:
                 total = infos[row]["episode"]["r"] if starts[row] else returns[row]
                 played.append((total, lengths[row], infos[row].get("is_success"), not starts[row]))
+                if isinstance(infos[row].get("scores"), Mapping):
+                    for name, score in infos[row]["scores"].items():
+                        scores[str(name)].append(score)
                 remaining[row] = remaining[row] - 1 if starts[row] else 0
             returns[starts] = lengths[starts] = 0
 
@@ -92,12 +92,28 @@ def evaluate(
         mean_return=float(np.mean(totals)),
         std_return=float(np.std(totals)),
         success_rate=float(np.mean([success or 0 for success in successes])) if reports_success else None,
+        scores={name: float(np.mean(values)) for name, values in sorted(scores.items())},
         episodes=len(played),
         cut_short=sum(cuts),
         mean_length=float(np.mean(steps)),
         ops_per_step=_per_step(np.sum(list(counts.values()), 0)),
         ops_per_step_by_phase={phase: _per_step(count) for phase, count in counts.items() if phase is not None},
     )
+
+
+def lesioned_operations(names: Iterable[str]) -> list[int]:
+    names = list(names)
+    for name in names:
+        if name not in get_args(Read):
+            raise unknown("lesion", name, get_args(Read))
+    return [OPERATIONS.index(name) for name in names]
+
+
+def seed_unseen_episodes(env: VecEnv, seed: int) -> torch.Generator:
+    """Return the generator for the agent's own sampling."""
+    generator = torch.Generator().manual_seed(seed)
+    env.seed(2**31 + int(torch.randint(2**30, (), generator=generator)))  # training's seeds are all lower
+    return generator
 
 
 def _per_step(counts: NDArray[np.int64]) -> dict[str, float]:

@@ -28,6 +28,29 @@ def find_device(name: torch.device | str) -> torch.device:
 def check_footprint(
     build_policy: Callable[[], MemoryPolicy], settings: PPOSettings, n_envs: int, n_steps: int, device: torch.device
 ) -> None:
+    needs, total = _needs(build_policy, settings, n_envs, n_steps), _memory(device)
+    if sum(needs.values()) > total:
+        raise InputError(
+            f"these settings need at least {sum(needs.values()) / GIB:,.1f} GiB of memory, and there is "
+            f"{total / GIB:,.1f} GiB: lower {max(needs, key=needs.__getitem__)}"
+        )
+
+
+def fits_easily(
+    build_policy: Callable[[], MemoryPolicy], settings: PPOSettings, n_envs: int, n_steps: int, device: torch.device
+) -> bool:
+    """For growth that nobody asked for, which must never be what runs a machine out of memory."""
+    return sum(_needs(build_policy, settings, n_envs, n_steps).values()) < _memory(device) / 8
+
+
+def _memory(device: torch.device) -> int:
+    return torch.cuda.mem_get_info(device)[1] if device.type == "cuda" else psutil.virtual_memory().total
+
+
+def _needs(
+    build_policy: Callable[[], MemoryPolicy], settings: PPOSettings, n_envs: int, n_steps: int
+) -> dict[str, int]:
+    """Bytes, by the settings that would lower them."""
     with torch.device("meta"):  # tensors with shapes but no storage
         policy = build_policy()
         state = policy.agent.initial_state(1)
@@ -37,18 +60,12 @@ def check_footprint(
     steps = n_envs * n_steps
     windows = n_envs * -(-n_steps // settings.gradient_window)
     replayed = min(steps, max(settings.batch_size, settings.gradient_window))
-    needs = {  # a rollout is held twice while it is stacked; a weight has a gradient and Adam's two moments
+    return {  # a rollout is held twice while it is stacked; a weight has a gradient and Adam's two moments
         "n_envs, n_steps, reconstructive_capacity or working_capacity": _size(state) * (n_envs + 2 * windows),
         "n_envs, n_steps or the size of the observation": 2 * percept * steps,
         "batch_size or working_capacity": replayed * (4 * percept + searched),
         "width, working_capacity or reconstructive_capacity": 4 * _size(tuple(policy.parameters())),
     }
-    total = torch.cuda.mem_get_info(device)[1] if device.type == "cuda" else psutil.virtual_memory().total
-    if sum(needs.values()) > total:
-        raise InputError(
-            f"these settings need at least {sum(needs.values()) / GIB:,.1f} GiB of memory, and there is "
-            f"{total / GIB:,.1f} GiB: lower {max(needs, key=needs.__getitem__)}"
-        )
 
 
 def _size(tree: Any) -> int:

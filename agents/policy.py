@@ -19,6 +19,7 @@ from reconmem.agents.trees import tree_index, tree_leaves, tree_map, tree_stack
 from reconmem.envs.adapters import ACTION_MASK, flatten_observation
 from reconmem.errors import InputError
 from reconmem.memory.encoder import Encoder, Percept
+from reconmem.memory.layers import lively_linear
 
 
 class Situation(NamedTuple):
@@ -54,13 +55,14 @@ class MemoryPolicy(nn.Module):
             fits = isinstance(self.actions, Choices) and np.prod(part.raw_shape) == self.actions.size
             if part.name == ACTION_MASK and not fits:
                 raise InputError(f"{ACTION_MASK} has shape {part.raw_shape}, which does not fit {action_space}")
-        self.agent = agent_class(Encoder.for_shapes(self.reader.shapes).requires_grad_(False), settings)
+        encoder = Encoder.for_shapes(self.reader.shapes, settings.top_channels)
+        self.agent = agent_class(encoder.requires_grad_(False), settings)
         hidden = 2 * settings.width
         last = nn.Linear(hidden, self.actions.size)
         with torch.no_grad():
             last.weight.mul_(0.5)
             last.bias.zero_()
-        self.task_network = nn.Sequential(nn.Linear(self.agent.conclusion_size, hidden), nn.ReLU(), last)
+        self.task_network = nn.Sequential(lively_linear(self.agent.conclusion_size, hidden), nn.ReLU(), last)
         self.critic = Critic(self.agent.outlook_size, hidden)
 
     @property

@@ -23,9 +23,10 @@ from reconmem.agents import checkpoint, head, normalisation, reports, snapshot
 from reconmem.agents.base import OUTPUT, Agent, Chooser, State
 from reconmem.agents.baselines import LstmAgent, MlpAgent
 from reconmem.agents.checkpoint import AnyPath
-from reconmem.agents.footprint import check_footprint, find_device
+from reconmem.agents.footprint import check_footprint, find_device, fits_easily
 from reconmem.agents.objective import ppo_loss, step_log_prob
 from reconmem.agents.observations import Batch, check_finite, check_spaces
+from reconmem.agents.optimizer import MuonAdam
 from reconmem.agents.policy import MemoryPolicy
 from reconmem.agents.pretraining import pretrain_encoder
 from reconmem.agents.reconstructive import ReconstructiveAgent
@@ -40,7 +41,6 @@ from reconmem.errors import InputError, unknown
 
 AGENTS: dict[str, type[Agent]] = {"reconstructive": ReconstructiveAgent, "lstm": LstmAgent, "mlp": MlpAgent}
 SCHEDULABLE = ("learning_rate", "clip_range", "clip_range_vf")
-ROLLOUT_STEPS = 1024
 PROBE_EVERY = 2  # rollouts
 PICTURES_EVERY = 20
 ADVANTAGE_FLOOR = 0.1  # of the deviation of returns; once a task is solved, what is left is noise
@@ -122,7 +122,7 @@ class MemoryPPO(OnPolicyAlgorithm):
             learning_rate=self.schedules.get("learning_rate", self.settings.learning_rate),
             n_steps=0,
             gamma=self.settings.gamma,  # type: ignore[arg-type]
-            gae_lambda=self.settings.gae_lambda,
+            gae_lambda=self.settings.gae_lambda,  # type: ignore[arg-type]
             ent_coef=self.settings.ent_coef,  # type: ignore[arg-type]
             vf_coef=self.settings.vf_coef,
             max_grad_norm=self.settings.max_grad_norm,
@@ -163,8 +163,7 @@ class MemoryPPO(OnPolicyAlgorithm):
         if 0 < budget < len(routine):
             raise InputError(f"the routine has {len(routine)} operations, but max_operations is {budget}")
         self.warmup = Warmup(released=not (budget and routine))
-        trainable = [parameter for parameter in self.policy.parameters() if parameter.requires_grad]
-        self.policy.optimizer = torch.optim.Adam(trainable, eps=1e-7, fused=True)
+        self.policy.optimizer = MuonAdam(self.policy.named_parameters(), self.settings.muon)
         self._setup_lr_schedule()
 
     def set_env(self, env: AnyEnv, force_reset: bool = True) -> None:
@@ -174,13 +173,18 @@ class MemoryPPO(OnPolicyAlgorithm):
         if normaliser and (normaliser.venv is None or not unwrap_vec_normalize(env)):
             env = normalisation.normalised(env, normaliser)
         check_spaces(env, self.observation_space, self.action_space)
-        window = self.settings.gradient_window
-        n_steps = self.settings.n_steps or window * math.ceil(ROLLOUT_STEPS / (window * env.num_envs))
+        n_steps = self.settings.rollout_length(env.num_envs, 1)
         check_footprint(self._build_policy, self.settings, env.num_envs, n_steps, self.device)
         if force_reset or self.env is None or env.num_envs != self.n_envs:
             self._last_obs = None
         self.env, self.n_envs, self.n_steps = env, env.num_envs, n_steps
         self._vec_normalize_env = unwrap_vec_normalize(env)
+        self._lengthen_rollouts()
+
+    def _lengthen_rollouts(self) -> None:
+        wanted = self.settings.rollout_length(self.n_envs, self.longest_episode)
+        if wanted > self.n_steps and fits_easily(self._build_policy, self.settings, self.n_envs, wanted, self.device):
+            self.n_steps = wanted
 
     def learn(
         self,
@@ -215,6 +219,7 @@ class MemoryPPO(OnPolicyAlgorithm):
             self.env.seed(self._draw_seed())
             self._state = self.policy.agent.initial_state(self.n_envs)
             self._elapsed = np.zeros(self.n_envs, np.int64)
+        self._stepping, self._training_since = 0.0, time.monotonic()
         super().learn(total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar)
         return self
 
@@ -241,7 +246,9 @@ class MemoryPPO(OnPolicyAlgorithm):
                 values, log_probs = decision.value, step_log_prob(policy, decision, sampled, released)
             actions = clipped_actions = policy.actions.to_env(sampled)
 
+            stepping_since = time.monotonic()
             new_obs, rewards, dones, infos = env.step(actions)
+            self._stepping += time.monotonic() - stepping_since
             self.num_timesteps += env.num_envs
             for outcome in (flatten_observation(new_obs), {"reward": rewards}):  # before a callback can save
                 check_finite(outcome, f"step {self.num_timesteps // env.num_envs}")
@@ -300,6 +307,7 @@ class MemoryPPO(OnPolicyAlgorithm):
         self.longest_episode = max(self.longest_episode, int(rollout.steps.situation.elapsed.max()) + 1)
         rollout.estimate_advantages(costs, last_values, self.gamma, self.gae_lambda)
 
+        self.logger.record("time/environment_share", self._stepping / (time.monotonic() - self._training_since))
         reports.record_memory_use(self.logger, rollout, reads)
         if self.rollouts % PICTURES_EVERY == 1:
             reports.record_pictures(self.logger, self.policy, rollout, reads)
@@ -338,19 +346,25 @@ class MemoryPPO(OnPolicyAlgorithm):
             self._n_updates += 1
 
         self.warmup.consider_release(settings, self.num_timesteps)
+        self._lengthen_rollouts()
         for name, parts_seen in history.items():
             self.logger.record(f"train/{name}", float(np.mean(parts_seen)))
         values, returns = rollout.steps.value.cpu().numpy().ravel(), rollout.returns.cpu().numpy().ravel()
         self.logger.record("train/explained_variance", explained_variance(values, returns))
         self.logger.record("train/learning_rate", settings.learning_rate)
         self.logger.record("train/gamma", self.gamma)
+        self.logger.record("train/gae_lambda", self.gae_lambda)
         self.logger.record("train/clip_range", settings.clip_range)
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
 
     def resolved_settings(self) -> PPOSettings:
         """The settings, with those that were left to adapt filled in."""
         ent_coef = self.policy.actions.default_ent_coef if self.settings.ent_coef is None else self.settings.ent_coef
-        return dataclasses.replace(self.settings, gamma=self.settings.discount(self.longest_episode), ent_coef=ent_coef)
+        gamma, gae_lambda = (
+            self.settings.discount(self.longest_episode),
+            self.settings.trace_decay(self.longest_episode),
+        )
+        return dataclasses.replace(self.settings, gamma=gamma, gae_lambda=gae_lambda, ent_coef=ent_coef)
 
     def _scheduled_settings(self) -> PPOSettings:
         remaining = self._current_progress_remaining

@@ -9,13 +9,12 @@ import torch.nn.functional as F
 from stable_baselines3.common.logger import Image, Logger
 from torch import Tensor
 
-from reconmem.agents import head
+from reconmem.agents import head, pictures
 from reconmem.agents.base import OPERATIONS, OUTPUT, Agent
 from reconmem.agents.policy import MemoryPolicy
 from reconmem.agents.reconstructive import ReadRecord, ReconstructiveAgent, ReconstructiveState
 from reconmem.agents.rollout import Rollout
 from reconmem.memory.addressing import entropy
-from reconmem.memory.encoder import rescale
 
 PICTURE_ROWS = 4
 PANEL_PIXELS = 96
@@ -44,7 +43,8 @@ def record_memory_use(logger: Logger, rollout: Rollout, reads: TimedReads) -> No
 
     entropies = defaultdict(list)
     for _, read in reads:
-        entropies[OPERATIONS[read.operation]].append(entropy(read.weights))
+        if read.weights is not None:
+            entropies[OPERATIONS[read.operation]].append(entropy(read.weights))
     for name, values in entropies.items():
         logger.record(f"memory/{name}_read_entropy", torch.cat(values).mean().item())
     logger.record("memory/working_occupancy", rollout.states.working.occupancy().mean().item())
@@ -52,34 +52,22 @@ def record_memory_use(logger: Logger, rollout: Rollout, reads: TimedReads) -> No
 
 
 def record_pictures(logger: Logger, policy: MemoryPolicy, rollout: Rollout, reads: TimedReads) -> None:
-    """For the reconstructive reads on the best-paid steps: the stored scene, the key over it, the reconstruction."""
+    """For the keys used on the best-paid steps: the scene, the key over it, the reconstruction."""
     candidates = []
     for time, read in reads:
-        if read.key is not None and policy.reader.spatial:
-            ages = read.ages.gather(1, read.weights.argmax(2)).squeeze(1).tolist()
+        if read.code is not None and policy.reader.spatial:
             rewards = rollout.steps.reward[time, read.rows].tolist()
-            for env, age, reward, key in zip(read.rows.tolist(), ages, rewards, read.key, strict=True):
-                if 0 < age <= time:  # the scene is in this rollout
-                    candidates.append((reward, time - age, env, key))
+            for env, age, reward, code in zip(read.rows.tolist(), read.best_ages(), rewards, read.code, strict=True):
+                if age is not None and age <= time:  # the scene is in this rollout
+                    candidates.append((reward, time - age, env, code))
     best = sorted(candidates, key=lambda candidate: -candidate[0])[:PICTURE_ROWS]
     if best:
-        sheet = torch.cat([_panels(policy, rollout, time, env, key) for _, time, env, key in best], 1)
+        sheet = torch.cat([_row(policy, rollout, time, env, code) for _, time, env, code in best], 1)
         logger.record("memory/scene_key_reconstruction", Image(sheet, "CHW"), exclude=("stdout", "log", "json", "csv"))
 
 
-def _panels(policy: MemoryPolicy, rollout: Rollout, time: int, env: int, key: Tensor) -> Tensor:
-    encoder = policy.agent.encoder
-    inputs = policy.reader.inputs({name: part[env : env + 1] for name, part in rollout.observations[time].items()})
-    inputs = [tensor.to(policy.device) for tensor in inputs]
-    scene = _as_rgb(inputs[0] - inputs[0].min())
-    reconstruction = _as_rgb(encoder.decode(encoder(inputs).trace, key.unsqueeze(0))[0].relu())
-    attention = key[: encoder.unit_counts[0]].view(1, *encoder.branches[0].layers[0].shape).mean(1, keepdim=True)
-    attention = F.interpolate(rescale(attention), scene.shape[2:])
-    zoom = max(1, PANEL_PIXELS // max(scene.shape[2:]))
-    panels = (scene, 0.6 * attention + 0.4 * scene, reconstruction)
-    return torch.cat([F.pad(F.interpolate(panel, scale_factor=zoom), (2,) * 4, value=0.5)[0] for panel in panels], 2)
-
-
-def _as_rgb(picture: Tensor) -> Tensor:
-    """[1, channel, row, column] → [1, 3, row, column] in [0, 1]. Other channel counts are averaged in thirds."""
-    return rescale(F.adaptive_avg_pool3d(picture.unsqueeze(1), (3, None, None)).squeeze(1))
+def _row(policy: MemoryPolicy, rollout: Rollout, time: int, env: int, code: Tensor) -> Tensor:
+    observation = {name: part[env : env + 1] for name, part in rollout.observations[time].items()}
+    panels = torch.stack(pictures.panels(policy, observation, code))
+    zoom = max(1, PANEL_PIXELS // max(panels.shape[2:]))
+    return torch.cat(list(F.pad(F.interpolate(panels, scale_factor=zoom), (2,) * 4, value=0.5)), 2)

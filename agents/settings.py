@@ -10,6 +10,7 @@ from typing import Any, Literal, TypeVar, get_args
 
 from reconmem.errors import InputError, unknown
 
+ROLLOUT_STEPS = 1024
 MAX_ENVS = 10_000
 MAX_SIZE = 10**9  # far past any machine's memory, and safe from integer overflow
 LSTM_POLICY_KEYWORDS = {"net_arch", "activation_fn", "ortho_init", "n_lstm_layers", "shared_lstm", "enable_critic_lstm"}
@@ -32,10 +33,20 @@ class AgentSettings:
     """Traces that the reconstructive bank holds."""
     recalled: int = 2
     """Traces that one reconstructive read decodes and mixes."""
+    resemblance: float = 7.0
+    """How strongly an untrained read prefers what resembles the present. Lower it if cues look unlike their answers."""
     max_operations: int = 2
     """Looks and reads allowed in one environment step before the output is forced."""
     sees_layout: bool = True
     """Show the controller where things are in the present picture, not only its embedding."""
+    keeps_layout: bool = False
+    """Store where things were in working memory, beside the embedding."""
+    keeps_motion: bool = False
+    """Store how each picture differs from the last in working memory, beside the embedding."""
+    without: tuple[Read, ...] = ()
+    """Operations that always return zeros, in training and after it."""
+    top_channels: int = 32
+    """Features at each place of a picture's top layer, and so in its embedding."""
     channels: Channels = "auto"
     """Which axis of a three-axis Box holds the channels."""
 
@@ -44,7 +55,11 @@ class AgentSettings:
         check_range("max_operations", self.max_operations, 1, 100, whole=True)
         for name in ("working_capacity", "reconstructive_capacity", "recalled"):
             check_range(name, getattr(self, name), 1, MAX_SIZE, whole=True)
-        check_flag("sees_layout", self.sees_layout)
+        check_range("resemblance", self.resemblance, 0.001, 1000)
+        check_range("top_channels", self.top_channels, 1, 10**4, whole=True)
+        for name in ("sees_layout", "keeps_layout", "keeps_motion"):
+            check_flag(name, getattr(self, name))
+        object.__setattr__(self, "without", checked_reads("without", self.without))
         if self.channels not in get_args(Channels):
             raise unknown("channels setting", self.channels, get_args(Channels))
 
@@ -56,7 +71,7 @@ class PPOSettings:
     n_envs: int = 64
     """Copies of the environment to run, when it is given by id."""
     n_steps: int | None = None
-    """Steps of each environment in a rollout. By default, enough for 1,024 in all and one gradient window."""
+    """Steps of each environment in a rollout. By default 1,024 in all, and more as episodes prove longer."""
     gradient_window: int = 16
     """Steps that gradients flow back through the controller. Reads reach memories of any age."""
     batch_size: int = 512
@@ -65,12 +80,14 @@ class PPOSettings:
     """Passes over each rollout."""
     learning_rate: float = 1.5e-3
     """Adam's step size."""
+    muon: bool = True
+    """Update weight matrices by Muon, in place of Adam."""
     anneal: bool = False
     """Lower a constant learning rate to a tenth over the second half of the run. `reconmem train` turns this on."""
     gamma: float | None = None
     """Discount for each environment step, never for a tick. By default, 0.9 to 0.99 as episodes prove longer."""
-    gae_lambda: float = 0.8
-    """Trades bias for variance in the advantages."""
+    gae_lambda: float | None = None
+    """Trades bias for variance in the advantages. By default, 0.8 to 0.96 as episodes prove longer."""
     clip_range: float = 0.2
     """PPO's limit on the probability ratio of a step: its operations and its action together."""
     clip_range_vf: float | None = None
@@ -111,31 +128,37 @@ class PPOSettings:
         check_range("pretrain_updates", self.pretrain_updates, 0, whole=True)
         if self.max_warmup_steps is not None:
             check_range("max_warmup_steps", self.max_warmup_steps, 0, whole=True)
-        for name in ("learning_rate", "gae_lambda"):
-            check_range(name, getattr(self, name), 0, 1)
+        check_range("learning_rate", self.learning_rate, 0, 1)
         for name in ("clip_range", "head_ent_coef", "vf_coef", "barrier_coef", "operation_cost"):
             check_range(name, getattr(self, name), 0, 1000)
         for name in ("max_grad_norm", "release_usefulness"):
             check_range(name, getattr(self, name), 0)
-        for name in ("anneal", "normalize_advantage", "bootstrap_truncation"):
+        for name in ("muon", "anneal", "normalize_advantage", "bootstrap_truncation"):
             check_flag(name, getattr(self, name))
-        if self.gamma is not None:
-            check_range("gamma", self.gamma, 0, 1)
+        for name in ("gamma", "gae_lambda"):
+            if getattr(self, name) is not None:
+                check_range(name, getattr(self, name), 0, 1)
         if self.n_steps is not None:
             check_range("n_steps", self.n_steps, 1, whole=True)
         for name in ("ent_coef", "target_kl", "clip_range_vf"):
             if getattr(self, name) is not None:
                 check_range(name, getattr(self, name), 0, 1000)
-        if not isinstance(self.routine, list | tuple):
-            raise InputError(f"routine must be a list of operations, such as ['working'], not {self.routine!r}")
-        object.__setattr__(self, "routine", tuple(self.routine))
-        for operation in self.routine:
-            if operation not in get_args(Read):
-                raise unknown("operation", operation, get_args(Read))
+        object.__setattr__(self, "routine", checked_reads("routine", self.routine))
 
     def discount(self, longest_episode: int) -> float:
         """A horizon far beyond a time limit would rest on the critic's guesses about states that are never played."""
         return min(max(1 - 2 / longest_episode, 0.9), 0.99) if self.gamma is None else self.gamma
+
+    def trace_decay(self, longest_episode: int) -> float:
+        """With a short trace, a failure that builds up slowly is blamed on the clock and never on an action."""
+        return min(max(1 - 20 / longest_episode, 0.8), 0.96) if self.gae_lambda is None else self.gae_lambda
+
+    def rollout_length(self, n_envs: int, longest_episode: int) -> int:
+        """In whole gradient windows, and long enough that its end cuts little off an adaptive trace."""
+        reach = 2 / (1 - self.trace_decay(longest_episode)) if self.gae_lambda is None else 0
+        return self.n_steps or self.gradient_window * math.ceil(
+            max(ROLLOUT_STEPS / n_envs, reach) / self.gradient_window
+        )
 
 
 def from_keywords(settings_class: type[Settings], keywords: Mapping[str, Any]) -> Settings:
@@ -168,3 +191,12 @@ def check_range(name: str, value: Any, low: float, high: float = math.inf, whole
 def check_flag(name: str, value: object) -> None:
     if not isinstance(value, bool):
         raise InputError(f"{name} must be true or false, not {value!r}")
+
+
+def checked_reads(name: str, operations: Any) -> tuple[Read, ...]:
+    if not isinstance(operations, list | tuple):
+        raise InputError(f"{name} must be a list of operations, such as ['working'], not {operations!r}")
+    for operation in operations:
+        if operation not in get_args(Read):
+            raise unknown("operation", operation, get_args(Read))
+    return tuple(operations)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
-from reconmem.agents import checkpoint, normalisation
+from reconmem.agents import checkpoint, migrations, normalisation
 from reconmem.agents.warmup import Warmup
 from reconmem.errors import InputError
 
@@ -43,7 +43,9 @@ def describe(model: "MemoryPPO") -> tuple[dict[str, Any], dict[str, Tensor]]:
 
 def restore_parameters(model: "MemoryPPO", description: dict[str, Any], tensors: dict[str, Tensor]) -> None:
     """The weights, and what belongs to them: the optimiser's moments, and how far the warm-up has got."""
-    policy, weights = model.policy, _section("policy", tensors)
+    policy = model.policy
+    tensors = migrations.migrated(description["version"], tensors, policy.state_dict())
+    weights = _section("policy", tensors)
     check_weights(policy.state_dict(), weights)
     policy.load_state_dict(weights)
     trainable = [name for name, parameter in policy.named_parameters() if parameter.requires_grad]

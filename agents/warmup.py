@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 import torch
 
-from reconmem.agents.base import LOOK, RECONSTRUCTIVE, WORKING
 from reconmem.agents.objective import replay
 from reconmem.agents.policy import MemoryPolicy
 from reconmem.agents.rollout import Rollout
@@ -36,12 +35,13 @@ class Warmup:
 
     @torch.no_grad()
     def probe(self, policy: MemoryPolicy, rollout: Rollout) -> None:
-        """Replay a rollout of the routine with every read lesioned, and estimate what that would have lost.
+        """Replay a rollout of the routine on other episodes' memories, and estimate what that would have lost.
 
-        With ρ = π_lesioned(action) / π(action), the reward lost is E[reward × (1 − ρ)].
+        With ρ = π_misled(action) / π(action), the reward lost is E[reward × (1 − ρ)]. Silencing the reads would
+        overstate it, since a read also carries the question that was put to it.
         """
         (batch,) = rollout.minibatches(rollout.errors.numel(), generator=None)
-        with policy.agent.lesioned([LOOK, WORKING, RECONSTRUCTIVE]):
+        with policy.agent.misremembering():
             log_prob = policy.actions.log_prob(replay(policy, batch).distribution, batch.steps.actions)
         importance = (log_prob - batch.steps.log_prob).exp().clamp(max=MAX_IMPORTANCE)
         rewards = batch.steps.reward * batch.weights

@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from reconmem.memory.layers import lively_linear
+
 # Adam moves every parameter at about the same pace. The age scores and the strength have far to go, so
 # they are stored scaled down.
 AGE_GAIN = 10.0
@@ -47,18 +49,19 @@ def entropy(weights: Tensor) -> Tensor:
 class ContentAgeAddressing(nn.Module):
     """For each head, w = softmax(strength × cos(key, m_i) + score[age_i]), where key = present embedding + offset.
 
-    The controller sets the offset, which starts at 0, so an untrained read finds what resembles the present. The
-    strength and the scores are learned constants. Ages beyond `capacity` share the last score.
+    The controller sets the offset and adds to the learned scores. Both start at 0, so an untrained read finds what
+    resembles the present. The strength is a learned constant. Ages beyond `capacity` share the last score.
     """
 
     def __init__(self, context_size: int, embedding_size: int, capacity: int, priors: Sequence[Prior]) -> None:
         super().__init__()
-        offsets = nn.Linear(QUERY_WIDTH, len(priors) * embedding_size)
-        nn.init.zeros_(offsets.weight)
-        nn.init.zeros_(offsets.bias)
-        self.query = nn.Sequential(nn.Linear(context_size, QUERY_WIDTH), nn.ReLU(), offsets)
-        strength, recency = torch.tensor(priors, dtype=torch.float32).T
         log_ages = torch.arange(capacity + 2).clamp(min=1).log()
+        self.query_sizes = [len(priors) * embedding_size, len(priors) * len(log_ages)]
+        steering = nn.Linear(QUERY_WIDTH, sum(self.query_sizes))
+        nn.init.zeros_(steering.weight)
+        nn.init.zeros_(steering.bias)
+        self.query = nn.Sequential(lively_linear(context_size, QUERY_WIDTH), nn.ReLU(), steering)
+        strength, recency = torch.tensor(priors, dtype=torch.float32).T
         self.log_strength = nn.Parameter(strength.log().unsqueeze(1) / STRENGTH_GAIN)  # [head, 1]
         self.age_scores = nn.Parameter(-log_ages.outer(recency) / AGE_GAIN)  # [age, head]
 
@@ -67,7 +70,10 @@ class ContentAgeAddressing(nn.Module):
 
         context [batch, context], present [batch, feature], embeddings [batch, slot, feature], ages [batch, slot]
         """
-        keys = present.unsqueeze(1) + self.query(context).unflatten(1, (-1, present.shape[1]))
-        content = (STRENGTH_GAIN * self.log_strength).clamp(max=10).exp() * cosine_similarity(keys, embeddings)
-        scores = self.age_scores.index_select(0, ages.clamp(max=len(self.age_scores) - 1).flatten())
-        return masked_softmax(content + AGE_GAIN * scores.unflatten(0, ages.shape).mT, (ages > 0).unsqueeze(1))
+        heads = len(self.log_strength)
+        offsets, timing = (part.unflatten(1, (heads, -1)) for part in self.query(context).split(self.query_sizes, 1))
+        cosines = cosine_similarity(present.unsqueeze(1) + offsets, embeddings)
+        scores = AGE_GAIN * self.age_scores.T + timing  # [batch, head, age]
+        by_age = scores.gather(2, ages.clamp(max=scores.shape[2] - 1).unsqueeze(1).expand_as(cosines))
+        by_content = (STRENGTH_GAIN * self.log_strength).clamp(max=10).exp() * cosines
+        return masked_softmax(by_content + by_age, (ages > 0).unsqueeze(1))

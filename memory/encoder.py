@@ -1,5 +1,6 @@
 """The encoder: it returns its whole trace (§2.1.1) and is its own decoder (§2.1.2)."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -45,7 +46,7 @@ class Branch(nn.Module):
         self.register_buffer("spread", torch.ones(per_channel))
 
     @classmethod
-    def for_shape(cls, shape: tuple[int, ...]) -> "Branch":
+    def for_shape(cls, shape: tuple[int, ...], top_channels: int = 32) -> "Branch":
         """Two dense layers for a vector. For a picture, convolutions that pool it down to a few places."""
         if len(shape) == 1:
             width = 64 if shape[0] <= 64 else 128
@@ -54,7 +55,8 @@ class Branch(nn.Module):
         pools = side > LARGEST_UNPOOLED_SIDE
         depth = math.ceil(math.log2(side / LARGEST_TOP_SIDE)) if pools else 2
         layers: list[TiedLayer] = []
-        for channels in (min(32, (8 if depth > 2 else 16) * 2**level) for level in range(depth)):
+        lower_channels = (min(32, (8 if depth > 2 else 16) * 2**level) for level in range(depth - 1))
+        for channels in (*lower_channels, top_channels):
             layers.append(ConvLayer(layers[-1].shape if layers else shape, channels, pools))
         return cls(shape, layers)
 
@@ -97,15 +99,16 @@ class Encoder(nn.Module):
         self.switch_counts = [math.prod(layer.shape) for layer in layers if layer.pools]
         tops = [branch.layers[-1].shape for branch in branches]
         self.embedding_size = sum(shape[0] for shape in tops)
-        self.layout_size = sum(math.prod(shape) for shape in tops if len(shape) > 1)
+        self.map_shapes = [shape for shape in tops if len(shape) > 1]  # the pictures' top layers
+        self.layout_size = sum(map(math.prod, self.map_shapes))
         self.seen_statistics = Whitener(self.embedding_size)
         self.layout_statistics = Standardiser(self.layout_size)
         self.recalled_statistics = Whitener(self.embedding_size)
         self.register_buffer("pretrained", torch.tensor(False))
 
     @classmethod
-    def for_shapes(cls, shapes: Sequence[tuple[int, ...]]) -> "Encoder":
-        return cls([Branch.for_shape(shape) for shape in shapes])
+    def for_shapes(cls, shapes: Sequence[tuple[int, ...]], top_channels: int = 32) -> "Encoder":
+        return cls([Branch.for_shape(shape, top_channels) for shape in shapes])
 
     def forward(self, inputs: Sequence[Tensor]) -> Percept:
         """§2.1.1. `inputs` holds one batch for each branch."""
@@ -164,17 +167,25 @@ class Encoder(nn.Module):
         Re-encoding keeps only the strongest responses, so its own gradient says nothing about a place that the key
         now neglects. This one does.
         """
-        units, keys = trace.units.split(self.unit_counts, 1), key.split(self.unit_counts, 1)
-        means, top = [], -1
-        for branch in self.branches:
-            top += len(branch.layers)
-            channels, *size = branch.layers[-1].shape
-            if size:
-                features, weights = (part[top].unflatten(1, (channels, -1)) for part in (units, keys))
-                means.append((features * weights).sum(2) / (weights.sum(2) + 1e-6))
-            else:
-                means.append(units[top])
+        means = []
+        for features, weights in zip(self.tops(trace.units), self.tops(key), strict=True):
+            is_picture = features.dim() > 2
+            means.append((features * weights).sum(2) / (weights.sum(2) + 1e-6) if is_picture else features)
         return torch.cat(means, 1)
+
+    def tops(self, units: Tensor) -> list[Tensor]:
+        """Each branch's top layer in `units` [batch, unit], as [batch, channel], with a place axis for a picture."""
+        layers = units.split(self.unit_counts, 1)
+        ends = itertools.accumulate(len(branch.layers) for branch in self.branches)
+        tops = [(layers[end - 1], branch.layers[-1].shape) for branch, end in zip(self.branches, ends, strict=True)]
+        return [top.unflatten(1, (shape[0], -1)) if len(shape) > 1 else top for top, shape in tops]
+
+    def feature_maps(self, trace: Trace) -> list[Tensor]:
+        """Each picture's standardised top features [batch, channel, place]."""
+        maps = [top for top in self.tops(trace.units) if top.dim() > 2]
+        layout = self.layout_statistics(_unravel(maps, like=trace.units))
+        parts = layout.split([math.prod(each.shape[1:]) for each in maps], 1) if maps else ()
+        return [part.view_as(each) for part, each in zip(parts, maps, strict=True)]
 
 
 def rescale(signal: Tensor) -> Tensor:

@@ -1,11 +1,17 @@
 """Unit keys, which say what part of a trace to reconstruct (§2.1.2 step 1)."""
 
 import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from reconmem.memory.encoder import Encoder
+from reconmem.memory.encoder import Encoder, Trace
+
+
+class Recall(NamedTuple):
+    features: Tensor  # [batch, recall_size]: the embedding of what was reconstructed, then where in each picture it was
+    code: Tensor  # [batch, code_size], of the key that was used
 
 
 class FactorisedKey(nn.Module):
@@ -15,6 +21,9 @@ class FactorisedKey(nn.Module):
 
     A picture's places are the cells of its top feature map; a unit of a lower layer belongs to the cell above it.
     The code holds every gate, then each picture's places.
+
+    A request is a code, then the top features to seek in each picture. Places that have them gain attention, so a
+    request can ask "where was the red thing?" as well as "what was at this place?".
     """
 
     gate_of_unit: Tensor
@@ -42,8 +51,28 @@ class FactorisedKey(nn.Module):
                 gate_of_unit.append(self.gates + torch.arange(channels).repeat_interleave(math.prod(size)))
                 self.gates += channels
         self.code_size = self.gates + sum(self.place_counts)
+        tops = [branch.layers[-1].shape for branch in encoder.branches]
+        self.pictures = [index for index, top in enumerate(tops) if len(top) > 1]
+        self.request_sizes = [self.code_size, *(tops[index][0] for index in self.pictures)]
+        self.recall_size = encoder.embedding_size + sum(self.place_counts[index] for index in self.pictures)
         self.register_buffer("gate_of_unit", torch.cat(gate_of_unit), persistent=False)
         self.register_buffer("place_of_unit", torch.cat(place_of_unit), persistent=False)
+
+    def recall(self, encoder: Encoder, trace: Trace, request: Tensor) -> Recall:
+        """§2.1.2 for `request` [batch, request]."""
+        code = self.aim(request, encoder.feature_maps(trace))
+        places = self.places(code)
+        where = [math.sqrt(self.place_counts[index]) * places[index] for index in self.pictures]
+        where = [part - part.mean(1, keepdim=True) for part in where]  # 0 if even; deviation about 1 if sharp
+        return Recall(torch.cat([encoder.recall(trace, self(code)), *where], 1), code)
+
+    def aim(self, request: Tensor, feature_maps: list[Tensor]) -> Tensor:
+        """The code, with sought · features[place] / √channels added to each place's logit."""
+        code, *sought = request.split(self.request_sizes, 1)
+        gates, *logits = code.split([self.gates, *self.place_counts], 1)
+        for index, wanted, features in zip(self.pictures, sought, feature_maps, strict=True):
+            logits[index] = logits[index] + (wanted.unsqueeze(1) @ features).squeeze(1) / math.sqrt(wanted.shape[1])
+        return torch.cat([gates, *logits], 1)
 
     def places(self, code: Tensor) -> list[Tensor]:
         """Each branch's attention [batch, place]."""

@@ -6,6 +6,20 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+GAIN = 3.0
+CENTRE_TAP, OUTER_TAP = 10.0, 0.1
+
+
+def lively_linear(inputs: int, outputs: int, bias: bool = True) -> nn.Linear:
+    """A layer with weights of variance 3 / inputs, nine times torch's own.
+
+    A stack of torch's all but silences a signal, and then takes long to learn how two signals interact.
+    """
+    layer = nn.Linear(inputs, outputs, bias)
+    with torch.no_grad():
+        layer.weight *= GAIN
+    return layer
+
 
 class TiedLayer(nn.Module, ABC):
     """A filter, a ReLU and perhaps a pooling. `shape` is that of one output, channels first."""
@@ -41,6 +55,9 @@ class ConvLayer(TiedLayer):
     def __init__(self, input_shape: tuple[int, ...], channels: int, pools: bool) -> None:
         super().__init__()
         self.filters = nn.Conv2d(input_shape[0], channels, kernel_size=3, padding=1)
+        if not pools:  # a feature that starts out centred stays over what it detects, so a key can find that cell
+            with torch.no_grad():
+                self.filters.weight *= F.pad(torch.full((1, 1), CENTRE_TAP), (1,) * 4, value=OUTER_TAP)
         self.pools = pools
         self.input_size = input_shape[1:]
         self.shape = (channels, *((side + 1) // 2 if pools else side for side in self.input_size))

@@ -2,33 +2,46 @@
 
 from typing import NamedTuple
 
+import torch
 from torch import Tensor, nn
 
-from reconmem.memory.addressing import BY_AGE, BY_CONTENT, ContentAgeAddressing
+from reconmem.memory.addressing import BY_AGE, BY_CONTENT, ContentAgeAddressing, Prior
 from reconmem.memory.bank import Bank
 
 
 class WorkingRead(NamedTuple):
-    embedding: Tensor  # [row, head × feature]
+    features: Tensor  # [row, read_size]
     weights: Tensor  # [row, head, slot]
 
 
 class WorkingMemory(nn.Module):
-    """A read has two heads. One that starts out matching content gives almost no gradient towards reading by age."""
+    """A read has two heads. One that starts out matching content gives almost no gradient towards reading by age.
 
-    def __init__(self, context_size: int, embedding_size: int, capacity: int) -> None:
+    A memory is an embedding, which reads select by, and then `extra_size` features that they only return.
+    """
+
+    def __init__(
+        self, context_size: int, embedding_size: int, capacity: int, by_content: Prior = BY_CONTENT, extra_size: int = 0
+    ) -> None:
         super().__init__()
         self.embedding_size = embedding_size
+        self.memory_size = embedding_size + extra_size
         self.capacity = capacity
-        priors = (BY_CONTENT, BY_AGE)
-        self.read_size = len(priors) * embedding_size
+        priors = (by_content, BY_AGE)
+        self.read_size = len(priors) * self.memory_size + embedding_size
         self.addressing = ContentAgeAddressing(context_size, embedding_size, capacity, priors)
 
     def empty(self, batch: int) -> Bank:
-        return Bank.empty(batch, self.capacity, self.embedding_size, self.addressing.age_scores.device)
+        return Bank.empty(batch, self.capacity, self.memory_size, self.addressing.age_scores.device)
 
     def read(self, bank: Bank, rows: Tensor, context: Tensor, present: Tensor) -> WorkingRead:
-        """Weighted means of the memories in each of `bank`'s `rows`; `context` and `present` have those rows."""
-        embeddings = bank.embeddings.index_select(0, rows)  # a copy, so later writes leave the gradient alone
-        weights = self.addressing(context, present, embeddings, bank.ages[rows])
-        return WorkingRead((weights @ embeddings).flatten(1), weights)
+        """Each head's weighted mean of the memories, then how the content head's differs from the present.
+
+        Without that difference, "have I seen this?" is a parity problem for the layers above. `context` and
+        `present` have only `bank`'s `rows`.
+        """
+        memories = bank.embeddings.index_select(0, rows)  # a copy, so later writes leave the gradient alone
+        weights = self.addressing(context, present, memories[..., : self.embedding_size], bank.ages[rows])
+        means = weights @ memories  # [row, head, feature]
+        mismatch = (means[:, 0, : self.embedding_size] - present).abs()
+        return WorkingRead(torch.cat([means.flatten(1), mismatch], 1), weights)

@@ -45,25 +45,41 @@ def test_content_and_age_multiply():
 
 def test_the_controller_can_turn_the_key_away_from_the_present():
     addressing = ContentAgeAddressing(1, 2, 2, [Prior(math.log(4), 0)])
-    addressing.query[-1].bias.data = torch.tensor([-1.0, 1])
+    addressing.query[-1].bias.data = torch.tensor([-1.0, 1, 0, 0, 0, 0])
     weights = addressing(NO_CONTEXT, torch.tensor([[1.0, 0]]), torch.eye(2)[None], torch.tensor([[1, 2]]))
     assert_close(weights, torch.tensor([[[0.2, 0.8]]]))
 
 
-def test_working_read_is_each_heads_weighted_mean():
+def test_the_controller_can_choose_an_age():
+    addressing = ContentAgeAddressing(1, 2, 2, [Prior(1e-9, 0)])
+    addressing.query[-1].bias.data[2 + 2] = math.log(9)  # after the key's offset come ages 0, 1, 2 and older
+    weights = addressing(NO_CONTEXT, torch.tensor([[1.0, 0]]), torch.eye(2)[None], torch.tensor([[2, 1]]))
+    assert_close(weights, torch.tensor([[[0.9, 0.1]]]))
+
+
+def test_working_read_is_each_heads_weighted_mean_and_its_mismatch():
     memory = WorkingMemory(1, 2, capacity=4)
     memory.addressing = ContentAgeAddressing(1, 2, 4, [Prior(math.log(4), 0), Prior(1e-9, 1)])
     bank = memory.empty(1)
     for embedding in ([10.0, 0], [0, 30.0]):
         bank.write(torch.tensor([embedding]))
     read = memory.read(bank, torch.tensor([0]), NO_CONTEXT, torch.tensor([[1.0, 0]]))
-    assert_close(read.embedding, torch.tensor([[8, 6, 10 / 3, 20]]))
+    assert_close(read.features, torch.tensor([[8, 6, 10 / 3, 20, 7, 6]]))
+
+
+def test_extra_features_are_returned_but_do_not_steer_the_read():
+    memory = WorkingMemory(1, 2, capacity=4, by_content=Prior(math.log(4), 0), extra_size=1)
+    bank = memory.empty(1)
+    for stored in ([1.0, 0, 1000], [0, 1.0, -10]):
+        bank.write(torch.tensor([stored]))
+    read = memory.read(bank, torch.tensor([0]), NO_CONTEXT, torch.tensor([[1.0, 0]]))
+    assert_close(read.features[0, :3], torch.tensor([0.8, 0.2, 798]))
 
 
 def test_an_empty_bank_reads_as_zeros():
     memory = WorkingMemory(1, 2, capacity=4)
     read = memory.read(memory.empty(1), torch.tensor([0]), NO_CONTEXT, torch.ones(1, 2))
-    assert not read.embedding.any()
+    assert not read.features[:, :4].any()
     assert not read.weights.any()
 
 

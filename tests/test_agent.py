@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 import torch
+from gymnasium import spaces
 from torch.testing import assert_close
 from toys import AGENTS, Noise, tiny, vectorised
 
@@ -114,6 +115,40 @@ def test_no_gradient_crosses_an_episode_boundary(agent):
     decision, _ = policy.unroll(steps, policy.agent.initial_state(2), choosers)
     tree_index(decision, 1).thought.outlook.sum().backward()
     assert steps.percept.embedding.grad[0].any(1).tolist() == [False, True]
+
+
+def test_an_agent_without_an_operation_stays_without_it_after_a_lesion_and_a_reload():
+    model = tiny(Noise(), policy_kwargs={"without": ["working"]})
+    with model.policy.agent.lesioned([LOOK]):
+        assert model.policy.agent.lesions == {LOOK, WORKING}
+    model.save("model")
+    assert type(model).load("model").policy.agent.lesions == model.policy.agent.lesions == {WORKING}
+
+
+@pytest.mark.parametrize("operation", [LOOK, WORKING, RECONSTRUCTIVE])
+def test_misremembering_swaps_what_is_read_and_keeps_the_question(operation):
+    """So the warm-up's probe finds no use in a read that only passes its question on."""
+    policy = tiny(Noise()).policy
+    choosers = [head.replayed(torch.tensor([[operation, OUTPUT]] * 2))] * 2
+
+    def is_misled(steps):
+        true = policy.unroll(steps, policy.agent.initial_state(2), choosers)[0].distribution
+        with policy.agent.misremembering():
+            return not torch.allclose(
+                true, policy.unroll(steps, policy.agent.initial_state(2), choosers)[0].distribution
+            )
+
+    steps = situations(policy, [[0, 0], [1, 1]])
+    assert is_misled(steps)
+    assert not is_misled(tree_index(steps, (slice(None), [0, 0])))
+
+
+def test_no_motion_is_seen_between_two_episodes():
+    model = tiny(Noise(spaces.Box(0, 1, (6, 6, 3))), policy_kwargs={"keeps_motion": True})
+    first, second = np.random.default_rng(0).random((2, 6, 6, 3))
+    for starts in (False, True):
+        _, state = model.predict(second, model.predict(first)[1], [starts])
+        assert state.working.embeddings[..., -model.policy.agent.motion.size :].any() != starts
 
 
 def test_predict_leaves_the_callers_state_alone():

@@ -4,12 +4,14 @@ import math
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 from torch.testing import assert_close
 
 from reconmem.memory.addressing import ContentAgeAddressing, Prior
 from reconmem.memory.encoder import Branch, Encoder
 from reconmem.memory.keys import FactorisedKey
 from reconmem.memory.layers import ConvLayer, DenseLayer
+from reconmem.memory.motion import Motion
 from reconmem.memory.pretrain import Labelled, pretrain, reconstruction_loss
 from reconmem.memory.reconstructive import ReconstructiveMemory
 from reconmem.memory.statistics import Whitener
@@ -109,19 +111,41 @@ def test_a_reconstructive_read_mixes_the_best_traces_by_weight():
     encoder = Encoder.for_shapes([(1, 12, 12)]).requires_grad_(False)
     memory = ReconstructiveMemory(1, encoder.embedding_size, capacity=4, recalled=2)
     memory.addressing = ContentAgeAddressing(1, encoder.embedding_size, 4, [Prior(1e-9, 1)])
-    bank, key = memory.empty(1, encoder), torch.rand(1, sum(encoder.unit_counts))
+    bank, keys, present = memory.empty(1, encoder), FactorisedKey(encoder), torch.ones(1, encoder.embedding_size)
+    request = torch.randn(1, sum(keys.request_sizes))
 
     def read():
-        return memory.read(
-            bank, torch.tensor([0]), torch.zeros(1, 1), torch.ones(1, encoder.embedding_size), key, encoder
-        )
+        return memory.read(bank, torch.tensor([0]), torch.zeros(1, 1), present, request, keys, encoder)
 
-    assert not read().embedding.any()
+    assert not read().features.any()
     percepts = [encoder([torch.rand(1, 1, 12, 12)]) for _ in range(3)]
     for percept in percepts:
         bank.write(percept)
-    _, middle, newest = (encoder.recall(percept.trace, key) for percept in percepts)
-    assert_close(read().embedding, 6 / 11 * newest + 3 / 11 * middle)  # 1 : 1/2 : 1/3
+    _, middle, newest = (keys.recall(encoder, percept.trace, request) for percept in percepts)
+    assert_close(read().features, 6 / 11 * newest.features + 3 / 11 * middle.features)  # 1 : 1/2 : 1/3
+    assert_close(read().code, newest.code)
+
+
+def test_a_request_for_a_feature_finds_where_it_is():
+    layer = ConvLayer((1, 1, 4), 1, pools=False)
+    layer.filters.weight.data, layer.filters.bias.data = F.pad(torch.ones(1, 1, 1, 1), (1,) * 4), torch.zeros(1)
+    encoder = Encoder([Branch((1, 1, 4), [layer])])
+    keys, trace = FactorisedKey(encoder), encoder([torch.tensor([[[[0.0, 0, 1, 0]]]])]).trace
+    recall = keys.recall(encoder, trace, torch.tensor([[0, 0, 0, 0, 0, math.log(7)]]))  # a gate, 4 places, 1 feature
+    assert_close(keys.places(recall.code)[0], torch.tensor([[0.1, 0.1, 0.7, 0.1]]))
+    assert_close(recall.features[0, 1:], 2 * torch.tensor([-0.15, -0.15, 0.45, -0.15]))
+
+
+def test_motion_tells_who_followed_whom_but_not_where():
+    motion = Motion([(2, 1, 4)])
+
+    def following(follower, place):
+        now, before = torch.zeros(2, 2, 4)
+        now[follower, place] = before[1 - follower, place] = 1
+        return motion(now.view(1, -1), before.view(1, -1))
+
+    assert_close(following(0, place=0), following(0, place=3))
+    assert F.cosine_similarity(following(0, place=0), following(1, place=0)).abs() < 0.5
 
 
 def test_whitening_removes_a_shared_contrast():

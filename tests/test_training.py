@@ -17,11 +17,13 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from torch.testing import assert_close
 from toys import AGENTS, Counter, Fails, Noise, same_weights, tiny, vectorised
 
-from reconmem import MemoryPPO
+from reconmem import MemoryPPO, make_env
 from reconmem.agents.base import OUTPUT
 from reconmem.agents.objective import ppo_loss, replay, step_log_prob
+from reconmem.agents.optimizer import MuonAdam, orthogonalised
 from reconmem.agents.settings import PPOSettings
 from reconmem.agents.warmup import Warmup
+from reconmem.envs.stagger import Stagger
 from reconmem.errors import InputError
 
 
@@ -248,3 +250,53 @@ def test_no_accepted_setting_gives_nan_weights(extremes, action_space, reward_sc
 def test_bad_settings_are_refused_by_name(keywords, message):
     with pytest.raises(InputError, match=message):
         tiny("reconmem/TMaze-v0", **keywords)
+
+
+def test_staggering_cuts_the_second_episode_only_and_does_not_report_it():
+    env, cuts = Stagger(make_env(Counter(length=50))), set()
+    for seed in range(30):
+        endings = []
+        for number in range(4):
+            env.reset(seed=seed if number == 0 else None)
+            while not any((step := env.step(0))[2:4]):
+                pass
+            endings.append((int(step[0][0]), "episode" in step[4]))
+        length, reported = endings.pop(1)
+        assert endings == [(50, True)] * 3
+        assert reported == (length == 50)
+        cuts.add(length)
+    assert len(cuts) > 15
+
+
+def test_the_trace_and_the_rollout_lengthen_with_the_episodes():
+    settings = PPOSettings()
+    assert [settings.trace_decay(length) for length in (7, 100, 200, 10**5)] == pytest.approx([0.8, 0.8, 0.9, 0.96])
+    assert [settings.rollout_length(64, length) for length in (7, 200, 10**5)] == [16, 32, 64]
+    assert settings.rollout_length(1, 10**5) == 1024
+    assert PPOSettings(gae_lambda=0.99).rollout_length(64, 10**5) == 16
+    assert PPOSettings(n_steps=5).rollout_length(64, 10**5) == 5
+
+
+@pytest.mark.parametrize(("memory", "n_steps"), [(2**40, 52), (2**22, 16)])
+def test_rollouts_lengthen_only_where_there_is_memory_to_spare(memory, n_steps, monkeypatch):
+    monkeypatch.setattr("reconmem.agents.footprint._memory", lambda device: memory)
+    model = tiny(vectorised(*(Counter(1000) for _ in range(64))), "mlp", n_steps=None)
+    model.longest_episode = 1000
+    assert model.learn(1).n_steps == n_steps
+
+
+def test_muon_keeps_a_matrixs_directions_and_evens_out_their_sizes():
+    left, right = (torch.linalg.qr(torch.randn(rows, 3))[0] for rows in (9, 5))
+    result = left.T @ orthogonalised(left * torch.tensor([50, 5, 0.5]) @ right.T) @ right
+    assert torch.allclose(result, result.diag().diag(), atol=1e-4)
+    assert ((result.diag() - 1).abs() < 0.35).all()
+
+
+@pytest.mark.parametrize("muon", [False, True])
+def test_only_muon_gives_a_faint_direction_a_full_step(muon):
+    layer = torch.nn.Linear(4, 4)
+    optimizer, before = MuonAdam(layer.named_parameters(), muon), layer.weight.detach().clone()
+    layer.weight.grad = torch.ones(4, 4) + 0.1 * torch.eye(4)
+    optimizer.step()
+    sizes = torch.linalg.svdvals(layer.weight.detach() - before)
+    assert (sizes[-1] > sizes[0] / 2) == muon

@@ -1,0 +1,43 @@
+"""Muon (Jordan et al. 2024) for weight matrices, and Adam for the rest."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+MUON_GAIN = 3.0  # Muon's steps are this many times the size that Adam's have on a noisy gradient
+NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
+
+
+def orthogonalised(matrix: Tensor) -> Tensor:
+    """The same singular vectors, with every singular value that is not tiny brought near 1."""
+    if matrix.shape[0] > matrix.shape[1]:
+        return orthogonalised(matrix.T).T
+    linear, cubic, quintic = NEWTON_SCHULZ
+    matrix = matrix / (matrix.norm() + 1e-12)
+    for _ in range(5):
+        gram = matrix @ matrix.T
+        matrix = linear * matrix + (cubic * gram + quintic * gram @ gram) @ matrix
+    return matrix
+
+
+class MuonAdam(torch.optim.Adam):
+    """Adam lets a few strong directions take up a matrix's whole step. Muon moves as far along the faint ones, where
+    the link between a question and a memory first shows.
+
+    Both keep Adam's state, so a run can change from one to the other.
+    """
+
+    def __init__(self, named_parameters: Iterable[tuple[str, Tensor]], muon: bool) -> None:
+        trainable = {name: parameter for name, parameter in named_parameters if parameter.requires_grad}
+        super().__init__(trainable.values(), eps=1e-7, fused=True)
+        is_matrix = {name: "weight" in name and p.dim() == 2 and min(p.shape) > 2 for name, p in trainable.items()}
+        self.matrices = [parameter for name, parameter in trainable.items() if muon and is_matrix[name]]
+
+    @torch.no_grad()
+    def step(self) -> None:  # type: ignore[override]
+        before = {matrix: matrix.clone() for matrix in self.matrices if matrix.grad is not None}
+        super().step()
+        for matrix, old in before.items():
+            size = self.param_groups[0]["lr"] * MUON_GAIN * 0.2 * max(matrix.shape) ** 0.5
+            matrix.copy_(old - size * orthogonalised(self.state[matrix]["exp_avg"]))
