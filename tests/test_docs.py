@@ -87,6 +87,7 @@ def test_links_lead_somewhere(page):
         ("lamps", "Lamps-v0", 10),
         ("phone_book", "PhoneBook-v0", 1),
         ("echo", "Echo-v0", 300),
+        ("archery", "Archery-v0", 30),
         ("homing", "Homing-v0", 0.192),
     ],
 )
