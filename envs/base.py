@@ -1,11 +1,12 @@
 """What the package's own environments have in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from numbers import Integral
+from collections.abc import Callable, Sequence
+from numbers import Integral, Real
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 
 from reconmem.errors import InputError
 
@@ -16,7 +17,11 @@ class MemoryTask(gym.Env[Any, Any], ABC):
     """A task that pays at most 1 an episode, and sets `info["is_success"]` at its end.
 
     `info["phase"]` names the part of the episode that the observation belongs to. It is for reports only.
+
+    `reset(options={"secret": n})` draws what is to be remembered from the seed `n`, and changes nothing else.
     """
+
+    action_names: Sequence[str]
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 2}  # noqa: RUF012 - Gymnasium declares it so
 
@@ -32,7 +37,24 @@ class MemoryTask(gym.Env[Any, Any], ABC):
     def scripted_player(self) -> Player:
         """A function from observation to action that plays one episode perfectly, from observations alone."""
 
+    def caption(self, observation: Any) -> str:
+        """The observation's words, as text."""
+        return ""
+
+    def _secret_generator(self, options: dict[str, Any] | None) -> np.random.Generator:
+        return np.random.default_rng(options["secret"]) if options and "secret" in options else self.np_random
+
 
 def check_count(name: str, value: object, low: int, high: int) -> None:
     if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
         raise InputError(f"{name} must be a whole number from {low} to {high:,}, not {value!r}")
+
+
+def check_share(name: str, value: object, high: float) -> None:
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) <= high:
+        raise InputError(f"{name} must be a number from 0 to {high}, not {value!r}")
+
+
+def check_switch(name: str, value: object) -> None:
+    if value not in (True, False):
+        raise InputError(f"{name} must be true or false, not {value!r}")

@@ -1,11 +1,13 @@
 """Make environments that agents can use, from an id or from whatever the caller already has."""
 
+import functools
 import importlib
 import inspect
+import itertools
 import os
 import re
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -52,7 +54,7 @@ def make_env(env: str | EnvSpec | gym.Env[Any, Any], **env_kwargs: Any) -> gym.E
     if isinstance(env, str):
         env = find_spec(env)
     if isinstance(env, EnvSpec):
-        env = _construct(env, env_kwargs)
+        env = construct(env, env_kwargs)
     elif env_kwargs:
         raise InputError(ALREADY_MADE)
     env = adapt(env)
@@ -70,11 +72,22 @@ def make_vec_env(
     return vec_env_cls([lambda: make_env(spec, **(env_kwargs or {}))] * n_envs)
 
 
+def training_env(
+    env_id: str, n_envs: int, env_kwargs: Mapping[str, Any], easier: Sequence[Mapping[str, Any]] = ()
+) -> VecEnv:
+    """The copies take turns at being the task itself and each of its `easier` versions, which override options."""
+    spec, versions = find_spec(env_id), itertools.cycle([{}, *easier])
+    copies = [Stagger(make_env(spec, **{**env_kwargs, **next(versions)})) for _ in range(n_envs)]
+    for options, copy in zip(easier, copies[1:], strict=False):
+        if (copy.observation_space, copy.action_space) != (copies[0].observation_space, copies[0].action_space):
+            raise InputError(f"the easier version {dict(options)} changes the environment's spaces")
+    return DummyVecEnv([functools.partial(copies.__getitem__, index) for index in range(n_envs)])
+
+
 def as_vec_env(env: AnyEnv, n_envs: int, env_kwargs: Mapping[str, Any] | None = None) -> VecEnv:
     """An environment to train on. Only an id can be multiplied, so `n_envs` applies to nothing else."""
     if isinstance(env, str):
-        spec = find_spec(env)
-        return DummyVecEnv([lambda: Stagger(make_env(spec, **(env_kwargs or {})))] * n_envs)
+        return training_env(env, n_envs, env_kwargs or {})
     if env_kwargs:
         raise InputError(ALREADY_MADE)
     if isinstance(env, VecEnv):
@@ -87,7 +100,8 @@ def as_vec_env(env: AnyEnv, n_envs: int, env_kwargs: Mapping[str, Any] | None = 
     return DummyVecEnv([lambda: single])
 
 
-def _construct(spec: EnvSpec, env_kwargs: Mapping[str, Any]) -> gym.Env[Any, Any]:
+def construct(spec: EnvSpec, env_kwargs: Mapping[str, Any]) -> gym.Env[Any, Any]:
+    """`gym.make`, naming any option that the environment does not have."""
     try:
         return gym.make(spec, **env_kwargs)
     except TypeError as error:

@@ -7,8 +7,7 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from reconmem.envs import sprites
-from reconmem.envs.base import MemoryTask, Player, check_count
-from reconmem.errors import InputError
+from reconmem.envs.base import MemoryTask, Player, check_count, check_switch
 
 NOISE_FEATURES = 4
 Observation = NDArray[np.float32]
@@ -35,11 +34,11 @@ class TMaze(MemoryTask):
         super().__init__(render_mode)
         check_count("length", length, 0, 10_000_000)
         check_count("arms", arms, 2, len(sprites.SHAPES))
-        if distractors not in (True, False):
-            raise InputError(f"distractors must be true or false, not {distractors!r}")
+        check_switch("distractors", distractors)
         self.length, self.distractors, self.arms = length, distractors, arms
         self.observation_space = spaces.Box(-1, 1, (arms + 2 + NOISE_FEATURES,), np.float32)
         self.action_space = spaces.Discrete(arms)
+        self.action_names = [f"arm {arm}" for arm in range(arms)]
 
     @property
     def memoryless_return(self) -> float:
@@ -48,9 +47,8 @@ class TMaze(MemoryTask):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Observation, dict[str, Any]]:
-        """`options={"cue": arm}` sets what is to be remembered, and changes nothing else."""
         super().reset(seed=seed)
-        self._cue = (options or {}).get("cue", self.np_random.integers(self.arms))
+        self._cue = self._secret_generator(options).integers(self.arms)
         self._time = 0
         return self._observe()
 

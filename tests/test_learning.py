@@ -56,6 +56,15 @@ def test_working_memory_carries_a_cue_far_beyond_the_training_length_and_the_ban
     assert evaluate(model.policy, long_maze, 64, lesions=["working"]).mean_return < 0.7
 
 
+def test_kept_motion_tells_the_chaser_from_the_fleer():
+    network = {"keeps_motion": True, "working_capacity": 8, "reconstructive_capacity": 1}
+    task = {"frames": 5, "bystanders": 0, "missing": 0}
+    settings = {"env_kwargs": task, "policy_kwargs": network, "routine": ["working"], "gae_lambda": 0}
+    model = MemoryPPO("reconstructive", "reconmem/Chase-v0", **settings, **QUICK).learn(12_000)
+    scores = evaluate(model.policy, make_vec_env("reconmem/Chase-v0", 50, task), 100).scores
+    assert min(scores["chased"], scores["fled"]) > 0.75  # knowing only the pair gives 0.5
+
+
 def test_working_memory_reads_by_age():
     env_id = "popgym:popgym-RepeatPreviousEasy-v0"
     model = MemoryPPO("reconstructive", env_id, routine=["working"], **QUICK).learn(30_000)

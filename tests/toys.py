@@ -45,6 +45,20 @@ def play(model, env, steps=12, deterministic=True):
     return actions
 
 
+def episode(env, player, seed, options=None):
+    """(observation, info, reward) for each step. The info gains the action that led to it."""
+    observation, info = env.reset(seed=seed, options=options)
+    steps, done = [(observation, info, 0)], False
+    while not done:
+        observation, reward, done, _, info = env.step(action := player(observation))
+        steps.append((observation, {**info, "action": action}, reward))
+    return steps
+
+
+def total(steps):
+    return sum(reward for _, _, reward in steps)
+
+
 def events(folder):
     return EventAccumulator(str(folder), size_guidance={"scalars": 0}).Reload()
 
