@@ -79,12 +79,21 @@ class Checkpoints(RunCallback):
 
 
 class Evaluations(RunCallback):
-    """Scores the agent as `reconmem eval` does, logs `eval/` curves, and keeps the best agent so far."""
+    """Scores the agent as `reconmem eval` does, logs `eval/` curves, keeps the best agent, and ends a solved run."""
 
     def __init__(self, config: RunConfig, checkpoints: Checkpoints, best_path: Path) -> None:
         super().__init__()
         self.config, self.checkpoints, self.best_path = config, checkpoints, best_path
         self.best_return = checkpoint.read(best_path)[0]["mean_return"] if best_path.exists() else -math.inf
+        self.solved_in_a_row = 0
+
+    @property
+    def solved(self) -> bool:
+        """One evaluation can be lucky."""
+        return self.solved_in_a_row >= 2
+
+    def _on_step(self) -> bool:
+        return not self.solved
 
     def _on_training_start(self) -> None:
         self.due = self.model.num_timesteps + self.config.eval_every
@@ -114,6 +123,8 @@ class Evaluations(RunCallback):
             env.close()
         if self.checkpoints.interrupted:
             return None
+        passed = config.solved_at is not None and result.mean_return >= config.solved_at
+        self.solved_in_a_row = self.solved_in_a_row + 1 if passed else 0
         if result.mean_return >= self.best_return:
             self.best_return = result.mean_return
             description, tensors = snapshot.describe(model)
@@ -123,6 +134,8 @@ class Evaluations(RunCallback):
         self.logger.record("eval/operations_per_step", result.reads_per_step)
         if result.success_rate is not None:
             self.logger.record("eval/success_rate", result.success_rate)
+        for name, score in result.scores.items():
+            self.logger.record(f"eval/score_{name}", score)
         self.logger.dump(model.num_timesteps)
         line = f"{model.num_timesteps:>11,} steps {model.seconds:>6,.0f} s   mean return {result.mean_return:.3f}"
         if model.policy.agent.max_operations:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import fnmatch
+import math
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -39,12 +40,15 @@ Count = Annotated[
 class RunConfig:
     env: tyro.conf.Suppress[str] = DEFAULT_ENV
     env_kwargs: tyro.conf.Suppress[dict[str, Any]] = field(default_factory=dict)
+    easier: tyro.conf.Suppress[list[dict[str, Any]]] = field(default_factory=list)  # mixed into training alone
     agent: str = "reconstructive"
     """reconstructive, lstm or mlp."""
     steps: Count | None = None
     """Environment steps in the whole run. With neither this nor --minutes, the environment's preset applies."""
     minutes: float | None = None
     """Time for the whole run, pre-training included. With --steps too, the run ends at the first limit."""
+    solved_at: float | None = None
+    """Stop early, once two evaluations in a row have at least this mean return."""
     seed: int = 0
     device: str = "auto"
     """auto, cpu or cuda."""
@@ -63,10 +67,14 @@ class RunConfig:
         for name, kind in (("env", str), ("agent", str), ("device", str), ("env_kwargs", dict)):
             if not isinstance(getattr(self, name), kind):
                 raise InputError(f"{name} must be {'text' if kind is str else 'a table'}, not {getattr(self, name)!r}")
+        if not (isinstance(self.easier, list) and all(isinstance(options, dict) for options in self.easier)):
+            raise InputError(f"easier must be a list of tables of the environment's options, not {self.easier!r}")
         if self.steps is not None:
             check_range("steps", self.steps, 1, whole=True)
         if self.minutes is not None:
             check_range("minutes", self.minutes, 0.001)
+        if self.solved_at is not None:
+            check_range("solved_at", self.solved_at, -math.inf)
         check_range("seed", self.seed, 0, 2**32 - 1, whole=True)
         check_range("threads", self.threads, 1, 1024, whole=True)
         check_range("eval_every", self.eval_every, 1, whole=True)

@@ -3,7 +3,7 @@
 import ast
 import dataclasses
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Annotated, Any, TypeVar
 
 import gymnasium as gym
@@ -13,12 +13,13 @@ from rich.console import Console
 from reconmem.errors import InputError, unknown
 
 Arguments = TypeVar("Arguments")
+Command = Callable[[list[str]], None]
 Repeatable = Annotated[list[list[str]], tyro.conf.UseAppendAction]  # `--option a b` and `--option a --option b` alike
 
 console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)  # users' text stays text
 
 
-def run(command: Callable[[list[str]], None], args: list[str]) -> None:
+def run(command: Command, args: list[str]) -> None:
     """Any other error keeps its traceback, since it is likely a fault in the user's environment."""
     try:
         command(args)
@@ -26,6 +27,18 @@ def run(command: Callable[[list[str]], None], args: list[str]) -> None:
         sys.exit(f"reconmem: {' '.join(str(error).split())}")
     except KeyboardInterrupt:
         sys.exit(130)
+
+
+def choose(program: str, noun: str, commands: Mapping[str, Command], args: list[str]) -> None:
+    """Run the one of `commands` that `args` begin with."""
+    if not args or args[0] in ("-h", "--help"):
+        print(f"usage: {program} {noun.upper()} [--help]\n")
+        for name, command in commands.items():
+            print(f"  {name:10}{command.__doc__}")
+    elif args[0] in commands:
+        commands[args[0]](args[1:])
+    else:
+        raise unknown(noun, args[0], commands)
 
 
 def parse(name: str, default: Arguments, args: list[str]) -> Arguments:

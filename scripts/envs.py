@@ -4,31 +4,39 @@ import inspect
 import sys
 import textwrap
 from dataclasses import dataclass
+from pathlib import Path
 
 import gymnasium as gym
 
 from reconmem.envs.base import MemoryTask
 from reconmem.scripts.console import console, parse, run
+from reconmem.scripts.viewer.filmstrip import filmstrip
 
 
 @dataclass(frozen=True)
 class Arguments:
     """List the package's environments, with their options."""
 
+    pictures: Path | None = None
+    """Also draw an episode of each into this folder."""
+
 
 def main(args: list[str]) -> None:
     """List the package's environments."""
-    parse("envs", Arguments(), args)
+    arguments = parse("envs", Arguments(), args)
     for spec in gym.registry.values():
         if spec.namespace == "reconmem" and isinstance(task := gym.make(spec).unwrapped, MemoryTask):
             options = [each for each in inspect.signature(type(task)).parameters.values() if each.name != "render_mode"]
             lines = [
                 str(task.__doc__).splitlines()[0],
                 "Options: " + " ".join(f"{option.name}={option.default}" for option in options),
-                f"Best return with no memory: {task.memoryless_return:g} of 1",
+                f"Memoryless score: {task.memoryless_return:.3g} of 1",
             ]
             console.print(spec.id, style="bold")
             console.print(textwrap.indent("\n".join(lines), "  "), end="\n\n")
+            if arguments.pictures:
+                arguments.pictures.mkdir(parents=True, exist_ok=True)
+                filmstrip(task).save(arguments.pictures / f"{spec.name}.png")
     console.print("Any other Gymnasium environment trains too: give its id, or module:Env-v0 to import it first.")
 
 

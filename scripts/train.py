@@ -11,8 +11,10 @@ from typing import Annotated, Any
 
 import torch
 import tyro
+from stable_baselines3.common.utils import set_random_seed
 
 from reconmem.agents.ppo import MemoryPPO
+from reconmem.envs.factory import training_env
 from reconmem.errors import InputError
 from reconmem.scripts.callbacks import Checkpoints, Evaluations, ProgressBar, tensorboard_logger
 from reconmem.scripts.config import DEFAULT_ENV, RunConfig, preset, read_config, updated
@@ -43,6 +45,11 @@ class Arguments:
 
 def main(args: list[str]) -> None:
     """Train an agent."""
+    start(args)
+
+
+def start(args: list[str]) -> bool:
+    """Return whether the run reached its end, and was not interrupted."""
     arguments = parse("train", Arguments(), args)
     if arguments.resume and not arguments.out:
         raise InputError("--resume needs the run's folder as --out")
@@ -51,15 +58,14 @@ def main(args: list[str]) -> None:
     torch.set_num_threads(config.threads)
     if folder and arguments.resume:
         with folder.locked():
-            train(load(config, folder) if folder.checkpoint_path.exists() else create(config), config, folder)
-        return
+            return train(load(config, folder) if folder.checkpoint_path.exists() else create(config), config, folder)
     if folder:
         folder.check_unused()
     model = create(config)  # first, so that bad settings leave no folder behind
     folder = folder or RunFolder.create_default(config)
     with folder.locked():
         folder.check_unused()
-        train(model, config, folder)
+        return train(model, config, folder)
 
 
 def resolve(arguments: Arguments, args: list[str], folder: RunFolder | None) -> RunConfig:
@@ -91,18 +97,20 @@ def _identity(config: RunConfig) -> dict[str, Any]:
 
 def create(config: RunConfig) -> MemoryPPO:
     network = dataclasses.asdict(config.network)
-    return MemoryPPO(config.agent, config.env, policy_kwargs=network, seed=config.seed, **_keywords(config))
+    set_random_seed(config.seed)  # for environments that draw from the global generators as they are made
+    return MemoryPPO(config.agent, policy_kwargs=network, seed=config.seed, **_keywords(config))
 
 
 def load(config: RunConfig, folder: RunFolder) -> MemoryPPO:
-    return MemoryPPO.load(folder.checkpoint_path, config.env, **_keywords(config))
+    return MemoryPPO.load(folder.checkpoint_path, **_keywords(config))
 
 
 def _keywords(config: RunConfig) -> dict[str, Any]:
-    return {"env_kwargs": config.env_kwargs, "device": config.device, **dataclasses.asdict(config.training)}
+    env = training_env(config.env, config.training.n_envs, config.env_kwargs, config.easier)
+    return {"env": env, "device": config.device, **dataclasses.asdict(config.training)}
 
 
-def train(model: MemoryPPO, config: RunConfig, folder: RunFolder) -> None:
+def train(model: MemoryPPO, config: RunConfig, folder: RunFolder) -> bool:
     where = shlex.quote(str(folder.path))
     steps = (config.steps or UNLIMITED_STEPS) - model.num_timesteps
     minutes = config.minutes - model.seconds / 60 if config.minutes else None
@@ -111,7 +119,7 @@ def train(model: MemoryPPO, config: RunConfig, folder: RunFolder) -> None:
             f"{folder.path} has finished, after {model.num_timesteps:,} steps and {model.seconds / 60:.1f} minutes. "
             "To train on, raise --steps or --minutes, which count from the start of the run."
         )
-        return
+        return True
     folder.write_config(config)
     console.print(f"Training {config.agent} on {config.env} in {folder.path}, from step {model.num_timesteps:,}")
     console.print(f"Curves: tensorboard --logdir {where}")
@@ -123,7 +131,9 @@ def train(model: MemoryPPO, config: RunConfig, folder: RunFolder) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # until there is something to save
     try:
         model.learn(steps, [checkpoints, evaluations, progress], reset_num_timesteps=False, minutes=minutes)
-        last = None if checkpoints.interrupted else evaluations.evaluate()
+        if evaluations.solved:
+            console.print(f"Solved: two evaluations in a row reached {config.solved_at:g}.")
+        last = None if checkpoints.interrupted or evaluations.solved else evaluations.evaluate()
         if last and last.mean_return < evaluations.best_return:
             console.print(f"An earlier agent scored {evaluations.best_return:.3f}: reconmem eval {where} --best")
     except KeyboardInterrupt:
@@ -135,6 +145,7 @@ def train(model: MemoryPPO, config: RunConfig, folder: RunFolder) -> None:
         console.print(f"Stopped. Carry on with: reconmem train --resume --out {where}")
     else:
         console.print(f"Done. Score it with: reconmem eval {where}\nCurves: tensorboard --logdir {where}")
+    return not checkpoints.interrupted
 
 
 if __name__ == "__main__":

@@ -1,5 +1,10 @@
+import signal
+
 import pytest
 import torch
+
+from reconmem.scripts.cli import dispatch
+from reconmem.scripts.console import run
 
 
 @pytest.fixture(autouse=True)
@@ -11,3 +16,17 @@ def _isolated(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setenv("SB3_LOGDIR", str(tmp_path / "sb3"))
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
+
+
+@pytest.fixture
+def reconmem(capsys):
+    """Runs a command in this process, and returns what it printed."""
+
+    def command(*args):
+        capsys.readouterr()
+        run(dispatch, list(args))
+        return capsys.readouterr().out
+
+    handler = signal.getsignal(signal.SIGTERM)
+    yield command
+    signal.signal(signal.SIGTERM, handler)

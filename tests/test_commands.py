@@ -1,6 +1,5 @@
 import json
 import shutil
-import signal
 import subprocess
 import sys
 import tomllib
@@ -10,9 +9,8 @@ import pytest
 from toys import ROOT, TINY_OPTIONS, events, same_weights
 
 from reconmem import MemoryPPO
-from reconmem.scripts.cli import dispatch
 from reconmem.scripts.config import preset
-from reconmem.scripts.console import parse_env_kwargs, run
+from reconmem.scripts.console import parse_env_kwargs
 
 MAZE = ["reconmem/TMaze-v0", "--env-kwargs", "length=3"]
 QUICK = [*TINY_OPTIONS, "--steps", "48", "--eval-episodes", "4"]
@@ -37,20 +35,6 @@ gym.register("Mine-v0", entry_point=Mine)
 """
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*Overriding environment")
-
-
-@pytest.fixture
-def reconmem(capsys):
-    """Runs a command in this process, and returns what it printed."""
-
-    def command(*args):
-        capsys.readouterr()
-        run(dispatch, list(args))
-        return capsys.readouterr().out
-
-    handler = signal.getsignal(signal.SIGTERM)
-    yield command
-    signal.signal(signal.SIGTERM, handler)
 
 
 @pytest.fixture
@@ -228,7 +212,8 @@ def test_an_endless_episode_is_cut_short_and_says_so(reconmem, user_env):
 
 
 def test_envs_lists_options_and_chance(reconmem):
-    printed = reconmem("envs")
+    printed = reconmem("envs", "--pictures", "pictures")
+    assert {path.name for path in Path("pictures").iterdir()} == {path.name for path in ROOT.glob("docs/pictures/*")}
     assert "reconmem/TMaze-v0" in printed
     assert "scenes=4" in printed
     assert "0.125" in printed
@@ -254,3 +239,33 @@ def test_scripts_run_as_files():
     for script, args in [("train.py", [*MAZE, *QUICK, "--out", "run"]), ("evaluate.py", ["run", "--json"])]:
         printed = subprocess.check_output([sys.executable, ROOT / "scripts" / script, *args])
     assert json.loads(printed)["mean_length"] == 5
+
+
+def test_a_run_stops_once_two_evaluations_in_a_row_reach_its_target(reconmem, user_env):
+    options = [user_env, *TINY_OPTIONS, "--steps", "160", "--eval-every", "16", "--eval-episodes", "1"]
+    assert "Solved" in reconmem("train", *options, "--solved-at", "0", "--out", "met")
+    assert "Solved" not in reconmem("train", *options, "--solved-at", "0.1", "--out", "missed")
+    assert [MemoryPPO.load(f"{run}/model").num_timesteps for run in ("met", "missed")] == [34, 160]
+
+
+def test_easier_episodes_are_trained_on_and_never_evaluated(reconmem):
+    Path("easier.toml").write_text("easier = [{ length = 0 }]")
+    reconmem("train", *MAZE, *QUICK, "--config", "easier.toml", "--out", "run")
+    assert 2 < events("run").Scalars("rollout/ep_len_mean")[-1].value < 5
+    assert events("run").Scalars("eval/mean_ep_length")[-1].value == 5
+    assert json.loads(reconmem("eval", "run", "--json"))["mean_length"] == 5
+
+
+@pytest.mark.parametrize(("easier", "cause"), [("[{ arms = 3 }]", "changes the environment's spaces"), ("3", "list")])
+def test_a_bad_easier_version_is_refused(reconmem, easier, cause):
+    Path("easier.toml").write_text(f"easier = {easier}")
+    with pytest.raises(SystemExit, match=cause):
+        reconmem("train", *MAZE, *QUICK, "--config", "easier.toml")
+
+
+def test_eval_reports_each_kind_of_question(reconmem):
+    reconmem("train", "reconmem/Chase-v0", *QUICK, "--out", "run")
+    result = json.loads(reconmem("eval", "run", "--episodes", "20", "--json"))
+    assert list(result["scores"]) == ["chased", "fled", "hid"]
+    assert sum(result["scores"].values()) / 3 == pytest.approx(result["mean_return"], abs=1e-5)
+    assert "eval/score_hid" in events("run").Tags()["scalars"]

@@ -1,0 +1,1 @@
+"""The experiments of `reconmem study`, one question to a module."""

@@ -1,0 +1,117 @@
+"""The training runs behind a study. They are ordinary run folders, which studies share and carry on."""
+
+import fnmatch
+import itertools
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import filelock
+import gymnasium as gym
+
+from reconmem.agents.settings import check_range
+from reconmem.envs.base import MemoryTask
+from reconmem.errors import InputError
+from reconmem.scripts import train
+from reconmem.scripts.run_folder import RunFolder
+
+MAIN = "reconstructive"
+RIVALS = {  # options of `reconmem train`, on top of the task's preset
+    "lstm": "--agent lstm --n-envs 64 --gradient-window {window} --batch-size {batch}",
+    "without-look": "--without look --routine working",
+    "without-working": "--without working --routine reconstructive --reconstructive-capacity 32",
+    "without-reconstructive": "--without reconstructive --routine working",
+    "place-keeping": "--without reconstructive --routine working --keeps-layout",
+}
+RIVALS_SOLVED_AT = 0.98
+
+
+@dataclass(frozen=True)
+class StudyArguments:
+    out: Path = Path("runs/study")
+    """The folder for the runs and the results. Finished runs in it are reused, and unfinished ones carried on."""
+    only: str = "*"
+    """Train only the runs whose names match this pattern, such as 'Chase-*'."""
+    rival_minutes: float = 3.0
+    """Time for each agent other than `reconstructive`, which follows its preset."""
+    episodes: int = 500
+    """Episodes in each score."""
+    config: Path | None = None
+    """A TOML file of settings for every run."""
+
+    def __post_init__(self) -> None:
+        check_range("rival_minutes", self.rival_minutes, 0.001)
+        check_range("episodes", self.episodes, 1, 10**7, whole=True)
+
+
+class Trial(NamedTuple):
+    task: str  # such as "Chase"
+    agent: str  # MAIN, or one of RIVALS
+    seed: int = 0
+    env_kwargs: tuple[str, ...] = ()  # as on the command line
+
+    @property
+    def name(self) -> str:
+        return "-".join([self.task, *self.env_kwargs, self.agent, str(self.seed)])
+
+    def folder(self, arguments: StudyArguments) -> Path:
+        return arguments.out.expanduser() / self.name
+
+
+def env_id(task: str) -> str:
+    return f"reconmem/{task}-v0"
+
+
+def default_task(task: str) -> MemoryTask:
+    env = gym.make(env_id(task)).unwrapped
+    assert isinstance(env, MemoryTask)
+    return env
+
+
+def finished(trials: Iterable[Trial], arguments: StudyArguments) -> Iterator[Trial]:
+    """Train those of `trials` that need it, and yield each that is finished.
+
+    A trial that another process is training is passed over, so several copies of a study share its work.
+    """
+    trials = list(trials)
+    chosen = [trial for trial in trials if fnmatch.fnmatchcase(trial.name, arguments.only)]
+    if not chosen:
+        raise InputError(f"--only {arguments.only!r} matches none of this study's runs, such as {trials[0].name}")
+    for trial in chosen:
+        _train(trial, arguments)
+    yield from (trial for trial in trials if (trial.folder(arguments) / "finished").exists())
+
+
+def _train(trial: Trial, arguments: StudyArguments) -> None:
+    folder = trial.folder(arguments)
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = filelock.FileLock(folder.with_name(f".{trial.name}.lock")).acquire(blocking=False)
+    except filelock.Timeout:
+        return
+    with lock:
+        if not (folder / "finished").exists():
+            if not train.start(_options(trial, arguments)):
+                raise KeyboardInterrupt
+            (folder / "finished").touch()
+
+
+def _options(trial: Trial, arguments: StudyArguments) -> list[str]:
+    folder = trial.folder(arguments)
+    options = [env_id(trial.task), "--out", str(folder), "--seed", str(trial.seed)]
+    if RunFolder(folder).config_path.exists():
+        return [*options, "--resume"]
+    if trial.agent != MAIN:
+        window = max(16, 2 * _episode_length(trial.task))  # an LSTM learns only as far back as its gradient flows
+        options += RIVALS[trial.agent].format(window=window, batch=16 * window).split()
+        options += ["--minutes", str(arguments.rival_minutes), "--solved-at", str(RIVALS_SOLVED_AT)]
+    if trial.env_kwargs:
+        options += ["--env-kwargs", *trial.env_kwargs]
+    return [*options, "--config", str(arguments.config)] if arguments.config else options
+
+
+def _episode_length(task: str) -> int:
+    env = default_task(task)
+    env.reset(seed=0)
+    return next(steps for steps in itertools.count(1) if env.step(0)[2])

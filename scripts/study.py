@@ -1,0 +1,17 @@
+"""`reconmem study`"""
+
+import sys
+
+from reconmem.scripts.console import choose, run
+from reconmem.scripts.studies import capacity, tasks
+
+STUDIES = {"tasks": tasks.main, "capacity": capacity.main}
+
+
+def main(args: list[str]) -> None:
+    """Run an experiment, and write its table or plot."""
+    choose("reconmem study", "study", STUDIES, args)
+
+
+if __name__ == "__main__":
+    run(main, sys.argv[1:])

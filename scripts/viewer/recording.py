@@ -1,0 +1,161 @@
+"""Play episodes, and keep all that there is to see of each step."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, SupportsFloat
+
+import gymnasium as gym
+import numpy as np
+import torch
+from PIL import Image
+from stable_baselines3.common.vec_env import VecEnv
+from torch import Tensor
+
+from reconmem.agents import head, pictures, reports
+from reconmem.agents.base import OPERATIONS, OUTPUT, RECONSTRUCTIVE, WORKING, State, Thought
+from reconmem.agents.evaluation import lesioned_operations, seed_unseen_episodes
+from reconmem.agents.observations import Batch, check_finite
+from reconmem.agents.policy import MemoryPolicy
+from reconmem.agents.reconstructive import ReadRecord, ReconstructiveState
+from reconmem.envs.adapters import flatten_observation, leaves
+from reconmem.envs.base import MemoryTask
+
+LARGEST_SIDE = 256  # pixels of a kept picture
+LONGEST_TEXT = 500
+LONGEST_VECTOR = 24  # more values than this are not worth reading
+
+
+@dataclass
+class Tick:
+    operation: str
+    probabilities: list[float] | None  # the head's, over OPERATIONS; None if it had no choice
+    weights: list[list[float]] | None = None  # [head, memory], over the step's list for that bank
+    source: int | None = None  # the step whose picture the key was laid over
+    panels: list[Image.Image] | None = None  # that picture, the key over it, the reconstruction
+
+
+@dataclass
+class Step:
+    picture: Image.Image | None
+    text: str
+    phase: str
+    banks: dict[str, list[int]]  # the steps that each bank remembers, oldest first
+    ticks: list[Tick] = field(default_factory=list)
+    action: str = ""
+    reward: float = 0.0
+
+
+@dataclass
+class Episode:
+    steps: list[Step] = field(default_factory=list)
+    outcome: str = ""
+
+
+class Witness(gym.Wrapper[Any, Any, Any, Any]):
+    """Keeps what the agent's wrappers throw away: the words as text, and the environment's own rewards."""
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        self.last_observation, self.last_info = self.env.reset(seed=seed, options=options)
+        return self.last_observation, self.last_info
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        self.last_observation, self.last_reward, terminated, truncated, self.last_info = self.env.step(action)
+        return self.last_observation, self.last_reward, terminated, truncated, self.last_info
+
+    def caption(self) -> str:
+        if isinstance(self.unwrapped, MemoryTask) and (words := self.unwrapped.caption(self.last_observation)):
+            return words
+        short = ((name, part) for name, part in leaves(self.last_observation) if np.size(part) <= LONGEST_VECTOR)
+        return "; ".join(f"{name}: {_as_text(part)}" for name, part in short)[:LONGEST_TEXT]
+
+    def name_action(self, action: Any) -> str:
+        return self.unwrapped.action_names[action] if isinstance(self.unwrapped, MemoryTask) else _as_text(action)
+
+
+def record(
+    policy: MemoryPolicy,
+    env: VecEnv,
+    witness: Witness,
+    episodes: int,
+    max_steps: int,
+    seed: int,
+    lesions: Iterable[str] = (),
+    deterministic: bool = True,
+) -> list[Episode]:
+    """`env` is a single environment, with `witness` inside it."""
+    generator, recorded = seed_unseen_episodes(env, seed), []
+    with policy.agent.lesioned(lesioned_operations(lesions)):
+        for _ in range(episodes):
+            recorded.append(_play(policy, env, witness, max_steps, deterministic, generator))
+    return recorded
+
+
+def _play(
+    policy: MemoryPolicy, env: VecEnv, witness: Witness, max_steps: int, deterministic: bool, generator: torch.Generator
+) -> Episode:
+    steps: list[Step] = []
+    seen: list[Batch] = []
+    observation, state, ending = env.reset(), policy.agent.initial_state(1), f"cut short after {max_steps:,} steps"
+    for time in range(max_steps):
+        seen.append(flatten_observation(observation))
+        check_finite(seen[-1], f"step {time}")
+        phase = str(witness.last_info.get("phase", ""))[:LONGEST_TEXT]
+        step = Step(_picture(policy, witness, seen[-1]), witness.caption(), phase, _banks(state, time))
+        reads: reports.TimedReads = []
+        with reports.recording_reads(policy.agent, time, reads):
+            situation = policy.perceive(seen[-1], np.array([time]))
+            actions, thought, state = policy.act(situation, state, deterministic, generator)
+        step.ticks = _ticks(policy, thought, [read for _, read in reads], seen)
+        observation, _, dones, infos = env.step(actions)
+        step.action, step.reward = witness.name_action(actions[0]), float(witness.last_reward)
+        steps.append(step)
+        if dones[0]:
+            ending = {True: "success", False: "failure", None: "ended"}[infos[0].get("is_success")]
+            break
+    return Episode(steps, f"{ending}, return {sum(step.reward for step in steps):.3g}")
+
+
+def _picture(policy: MemoryPolicy, witness: Witness, observation: Batch) -> Image.Image | None:
+    if witness.render_mode == "rgb_array":
+        return _as_image(witness.render())
+    return _as_image(pictures.scene(policy, observation)) if policy.reader.spatial else None
+
+
+def _banks(state: State, time: int) -> dict[str, list[int]]:
+    if not isinstance(state, ReconstructiveState):
+        return {}
+    banks = {WORKING: state.working, RECONSTRUCTIVE: state.traces.catalogue}
+    return {OPERATIONS[name]: sorted((time - bank.ages[bank.ages > 0]).tolist()) for name, bank in banks.items()}
+
+
+def _ticks(policy: MemoryPolicy, thought: Thought, reads: list[ReadRecord], seen: list[Batch]) -> list[Tick]:
+    decided, ticks = head.decided(thought.operations[0]), []
+    for operation, logits in zip(thought.operations[0, decided], thought.operation_logits[0, decided], strict=True):
+        ticks.append(Tick(OPERATIONS[operation], logits.softmax(0).tolist()))
+        if reads and reads[0].operation == operation:  # a lesioned operation leaves no record
+            _describe_read(ticks[-1], reads.pop(0), policy, seen)
+    is_forced = not ticks or ticks[-1].operation != OPERATIONS[OUTPUT]
+    return ticks + [Tick(OPERATIONS[OUTPUT], None)] * is_forced
+
+
+def _describe_read(tick: Tick, read: ReadRecord, policy: MemoryPolicy, seen: list[Batch]) -> None:
+    if read.weights is not None and read.ages is not None:
+        oldest_first = read.ages[0].argsort(descending=True)[: read.ages[0].count_nonzero()]
+        tick.weights = read.weights[0][:, oldest_first].tolist()
+    (age,) = read.best_ages()
+    if read.code is not None and age is not None and policy.reader.spatial:
+        tick.source = len(seen) - 1 - age
+        tick.panels = [_as_image(panel) for panel in pictures.panels(policy, seen[tick.source], read.code[0])]
+
+
+def _as_image(pixels: Any) -> Image.Image:
+    """From a rendered frame, or from a tensor [3, row, column] in [0, 1]."""
+    if isinstance(pixels, Tensor):
+        pixels = (255 * pixels).round().permute(1, 2, 0).cpu().numpy()
+    image = Image.fromarray(np.asarray(pixels, np.uint8)).convert("RGB")
+    image.thumbnail((LARGEST_SIDE, LARGEST_SIDE))
+    return image
+
+
+def _as_text(value: Any) -> str:
+    return value if isinstance(value, str) else " ".join(f"{each:.4g}" for each in np.ravel(value).astype(float))

@@ -1,0 +1,75 @@
+"""`reconmem watch`"""
+
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from stable_baselines3.common.vec_env import DummyVecEnv
+
+from reconmem.agents.checkpoint import atomic_write
+from reconmem.agents.settings import check_range
+from reconmem.envs.factory import construct, find_spec, make_env
+from reconmem.scripts.callbacks import own_global_generators
+from reconmem.scripts.console import console, parse, run
+from reconmem.scripts.trained import PlayArguments, Trained, open_run
+from reconmem.scripts.viewer.animation import write_gif
+from reconmem.scripts.viewer.page import render_page
+from reconmem.scripts.viewer.recording import Witness, record
+
+MAX_RECORDED_STEPS = 20_000
+
+
+@dataclass(frozen=True)
+class Arguments(PlayArguments):
+    """Record a trained agent's episodes as watch.html, which steps by keyboard, and as watch.gif."""
+
+    episodes: int = 3
+    max_steps: int = 200
+    """Cut an episode short after this many steps."""
+    out: Path | None = None
+    """The folder to write into. By default, the run's."""
+
+
+def main(args: list[str]) -> None:
+    """Record an agent at work, as a page and a GIF."""
+    arguments = parse("watch", Arguments(), args)
+    for name in ("episodes", "max_steps"):
+        check_range(name, getattr(arguments, name), 1, whole=True)
+    check_range("episodes × max_steps", arguments.episodes * arguments.max_steps, 1, MAX_RECORDED_STEPS, whole=True)
+    trained = open_run(arguments)
+    folder = (arguments.out or trained.folder).expanduser()
+    folder.mkdir(parents=True, exist_ok=True)
+    with own_global_generators(arguments.seed):
+        witness = witnessed_env(trained)
+        env = trained.fitted(DummyVecEnv([lambda: make_env(witness)]))
+        episodes = record(
+            trained.model.policy,
+            env,
+            witness,
+            arguments.episodes,
+            arguments.max_steps,
+            arguments.seed,
+            arguments.lesions,
+            arguments.deterministic,
+        )
+        env.close()
+    lesions = f", with {' and '.join(arguments.lesions)} lesioned" if arguments.lesions else ""
+    with atomic_write(folder / "watch.html") as file:
+        file.write(render_page(f"{trained.model.agent_name} on {trained.env_id}{lesions}", episodes).encode())
+    with atomic_write(folder / "watch.gif") as file:
+        write_gif(file, episodes)
+    console.print(f"Wrote {folder / 'watch.html'} and {folder / 'watch.gif'}")
+
+
+def witnessed_env(trained: Trained) -> Witness:
+    """It renders if it can. Only a made environment can say so."""
+    spec = find_spec(trained.env_id)
+    env = construct(spec, trained.env_kwargs)
+    if "rgb_array" in env.metadata.get("render_modes", ()):
+        env.close()
+        env = construct(spec, {**trained.env_kwargs, "render_mode": "rgb_array"})
+    return Witness(env)
+
+
+if __name__ == "__main__":
+    run(main, sys.argv[1:])

@@ -1,0 +1,71 @@
+import json
+from pathlib import Path
+
+import filelock
+import pytest
+import tomli_w
+from PIL import Image
+from toys import TINY, TINY_NETWORK
+
+from reconmem import MemoryPPO
+from reconmem.scripts.studies import tasks
+
+QUICK = ["--out", "study", "--config", "tiny.toml", "--episodes", "2", "--rival-minutes", "0.002"]
+
+
+@pytest.fixture(autouse=True)
+def _tiny_config():
+    settings = {"steps": 16, "eval_episodes": 0, "network": TINY_NETWORK, "training": TINY}
+    Path("tiny.toml").write_text(tomli_w.dumps(settings))
+
+
+def row(page, task):
+    return next(line for line in page.splitlines() if line.startswith(f"| {task} ")).strip("| ").split(" | ")
+
+
+def test_every_preset_trains_and_its_row_holds_what_eval_measures(reconmem):
+    reconmem("study", "tasks", *QUICK, "--only", "*[!t]-reconstructive-0")
+    page = Path("study/tasks.md").read_text()
+    for task in tasks.TASKS:
+        scored = json.loads(reconmem("eval", f"study/{task}-reconstructive-0", "--episodes", "2", "--json"))
+        assert row(page, task)[2:4] == ["not run", f"{scored['mean_return']:.2f}"]
+
+
+def test_the_table_gives_the_share_of_the_distance_closed():
+    lesions = {"look": 0.9, "working": 0.5, "reconstructive": 0.7}
+    results = {(task, agent): [] for task in tasks.TASKS for agent in ("lstm", "reconstructive")}
+    results["TMaze", "reconstructive"] = [{"return": value, "lesions": lesions} for value in (1, 0.8)]
+    results["TMaze", "lstm"] = [{"return": 0.6}]
+    assert row(tasks.scores(results), "TMaze")[1:] == ["0.50", "0.60", "1.00, 0.80", "80%", "0.90", "0.50", "0.70"]
+
+
+def test_rivals_lack_what_their_names_say_and_finished_runs_are_reused(reconmem):
+    reconmem("study", "tasks", *QUICK, "--only", "*-[wp]*")
+    settings = {trial.agent: MemoryPPO.load(f"study/{trial.name}/model").agent_settings for trial in tasks.RETRAINED}
+    assert [each.without for each in settings.values()] == [("look",), ("working",), *[("reconstructive",)] * 2]
+    assert [agent for agent, each in settings.items() if each.keeps_layout] == ["place-keeping"]
+    assert "Training reconstructive" not in reconmem("study", "tasks", *QUICK, "--only", "*-[wp]*")
+
+
+def test_a_run_that_another_copy_is_training_is_left_to_it(reconmem):
+    Path("study").mkdir()
+    with filelock.FileLock("study/.TMaze-lstm-0.lock"):
+        reconmem("study", "tasks", *QUICK, "--only", "TMaze-lstm-0")
+    assert not Path("study/TMaze-lstm-0").exists()
+
+
+def test_capacity_reaches_ten_times_the_training_size(reconmem):
+    reconmem("study", "capacity", *QUICK)
+    page = Path("study/capacity.md").read_text()
+    assert row(page, "Recognition: `objects`")[1:] == ["8", "16", "32", "48", "80"]
+    assert row(page, "CuedRecall: `delay`")[1:] == ["0", "4", "8", "16", "24", "40"]
+    assert page.count("`lstm`") == page.count("`reconstructive`") == 4
+    assert Image.open("study/capacity.png").width > 500
+
+
+@pytest.mark.parametrize(
+    ("args", "cause"), [(["capacty"], "capacity"), (["tasks", "--only", "Chace*"], "matches none")]
+)
+def test_a_mistake_is_named(reconmem, args, cause):
+    with pytest.raises(SystemExit, match=cause):
+        reconmem("study", *args)
