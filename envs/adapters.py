@@ -36,10 +36,10 @@ def adapt(env: gym.Env[Any, Any]) -> gym.Env[Any, Any]:
 
 def leaves(tree: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, Any]]:
     """The parts of a space or an observation, named by their path: `"sensors/0"`."""
-    if isinstance(tree, Mapping | spaces.Dict):
+    if isinstance(tree, Mapping):
         for key, part in tree.items():
             yield from leaves(part, (*path, str(key)))
-    elif isinstance(tree, tuple | spaces.Tuple):
+    elif isinstance(tree, (tuple, spaces.Tuple)):
         for index, part in enumerate(tree):
             yield from leaves(part, (*path, str(index)))
     else:
@@ -94,6 +94,7 @@ class FlatObservation(gym.Wrapper[Any, Any, Any, Any]):
         super().__init__(env)
         self.observation_space = flatten_space(env.observation_space)
         self._flatten = self.observation_space is not env.observation_space
+        self._is_flat = self.observation_space == env.observation_space  # so a step need not walk its parts
         self._mask: Callable[[dict[str, Any]], Any] | None = None
         parts = dict(leaves(self.observation_space))
         if ACTION_MASK in parts or not isinstance(env.action_space, spaces.Discrete | spaces.MultiDiscrete):
@@ -116,7 +117,7 @@ class FlatObservation(gym.Wrapper[Any, Any, Any, Any]):
 
     def _observe(self, observation: Any, info: dict[str, Any]) -> Any:
         if self._flatten:
-            observation = flatten_observation(observation)
+            observation = dict(observation) if self._is_flat else flatten_observation(observation)
         if self._mask is None:
             return observation
         mask = np.hstack(self._mask(info)).astype(bool).astype(np.int8)

@@ -150,6 +150,14 @@ def test_a_full_disk_leaves_the_previous_checkpoint_whole(saved, monkeypatch):
     assert [path.name for path in Path().glob("model*")] == ["model.zip"]
 
 
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+def test_so_does_a_device_that_really_is_full(saved):
+    Path("model.zip.partial").symlink_to("/dev/full")
+    with pytest.raises(OSError, match=r"No space left.*model\.zip"):
+        tiny(ENV, seed=9).save("model")
+    assert same_weights(saved, MemoryPPO.load("model"))
+
+
 def flip_a_byte(path):
     data = bytearray(path.read_bytes())
     data[len(data) // 2] ^= 1

@@ -57,9 +57,9 @@ def test_a_run_that_another_copy_is_training_is_left_to_it(reconmem):
 def test_capacity_reaches_ten_times_the_training_size(reconmem):
     reconmem("study", "capacity", *QUICK)
     page = Path("study/capacity.md").read_text()
-    assert row(page, "Recognition: `objects`")[1:] == ["8", "16", "32", "48", "80"]
+    assert row(page, "Recognition: `objects`")[1:] == ["8", "16", "32", "48", "64", "80"]
     assert row(page, "CuedRecall: `delay`")[1:] == ["0", "4", "8", "16", "24", "40"]
-    assert page.count("`lstm`") == page.count("`reconstructive`") == 4
+    assert page.count("`lstm`") == page.count("`reconstructive`") == 3
     assert Image.open("study/capacity.png").width > 500
 
 

@@ -12,10 +12,7 @@ from reconmem.scripts.studies.tables import markdown, publish
 from reconmem.scripts.studies.trials import MAIN, StudyArguments, Trial, default_task, finished
 from reconmem.scripts.trained import PlayArguments, open_run, score
 
-# task → the option that counts its items, and the options to train with. Each scene needs a tag of its own.
-TASKS = {"Recognition": ("objects", ()), "CuedRecall": ("scenes", ("tags=40",))}
 AGENTS = (MAIN, "lstm")
-MULTIPLES = (1, 2, 4, 6, 10)  # of the items trained on
 
 
 class Sweep(NamedTuple):
@@ -24,6 +21,11 @@ class Sweep(NamedTuple):
     values: tuple[int, ...]  # the first is the one trained on
 
 
+SWEEPS = (
+    Sweep("Recognition", "objects", (8, 16, 32, 48, 64, 80)),
+    Sweep("Recognition", "delay", (0, 8, 16, 32, 48, 64, 80)),
+    Sweep("CuedRecall", "delay", (0, 4, 8, 16, 24, 40)),  # its scenes are limited by the tags that it trained on
+)
 Curves = dict[Sweep, dict[str, list[float]]]  # by agent, a score for each value
 
 
@@ -35,10 +37,10 @@ class Arguments(StudyArguments):
 def main(args: list[str]) -> None:
     """Plot score against items and against delay."""
     arguments = parse("study capacity", Arguments(), args)
-    trials = [Trial(task, agent, env_kwargs=options) for task, (_, options) in TASKS.items() for agent in AGENTS]
+    trials = dict.fromkeys(Trial(sweep.task, agent) for sweep in SWEEPS for agent in AGENTS)
     curves: Curves = defaultdict(dict)
     for trial in finished(trials, arguments):
-        for sweep in sweeps(trial.task):
+        for sweep in (sweep for sweep in SWEEPS if sweep.task == trial.task):
             console.print(f"Scoring {trial.name} against {sweep.option}")
             for value in sweep.values:
                 play = PlayArguments(trial.folder(arguments), env_kwargs=[[f"{sweep.option}={value}"]])
@@ -48,26 +50,19 @@ def main(args: list[str]) -> None:
     plot(curves, arguments.out.expanduser() / "capacity.png")
 
 
-def sweeps(task: str) -> list[Sweep]:
-    """Training has no delay, so the delay too is counted in multiples of the items."""
-    option = TASKS[task][0]
-    counts = tuple(getattr(default_task(task), option) * multiple for multiple in MULTIPLES)
-    return [Sweep(task, option, counts), Sweep(task, "delay", (0, *counts))]
-
-
 def table(sweep: Sweep, lines: dict[str, list[float]]) -> str:
     rows = ([f"`{agent}`", *(f"{each:.2f}" for each in line)] for agent, line in lines.items())
     return markdown([f"{sweep.task}: `{sweep.option}`", *map(str, sweep.values)], rows)
 
 
 def plot(curves: Curves, path: Path) -> None:
-    figure = Figure((9, 3.2 * len(TASKS)), layout="constrained")
+    figure = Figure((3.8 * len(SWEEPS), 3.4), layout="constrained")
     for index, (sweep, lines) in enumerate(curves.items()):
-        axes = figure.add_subplot(len(TASKS), 2, index + 1, title=sweep.task, ylabel="mean return", ylim=(0, 1.03))
+        axes = figure.add_subplot(1, len(SWEEPS), index + 1, title=sweep.task, ylabel="mean return", ylim=(0, 1.03))
         for agent, line in lines.items():
             axes.plot(sweep.values, line, marker="o", label=agent, color=f"C{AGENTS.index(agent)}")
         axes.axhline(default_task(sweep.task).memoryless_return, color="grey", linestyle=":", label="memoryless")
         axes.set(xlabel=f"{sweep.option} (trained on {sweep.values[0]})", xticks=sweep.values)
         axes.legend()
-    figure.savefig(path, dpi=110)
+    figure.savefig(path, dpi=100)
     console.print(f"Wrote {path}")

@@ -80,7 +80,7 @@ def scores(results: Results) -> str:
 def retrained(results: Results) -> str:
     rows = [
         [task, f"`{agent}`", _each(results[task, agent]), _cost(results[task, agent]), _each(results[task, MAIN])]
-        for task, agent, *_ in RETRAINED
+        for task, agent, _ in RETRAINED
     ]
     return markdown(["Task", "Rival", "Its score", "Its training", f"`{MAIN}`"], rows)
 

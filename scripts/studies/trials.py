@@ -49,11 +49,10 @@ class Trial(NamedTuple):
     task: str  # such as "Chase"
     agent: str  # MAIN, or one of RIVALS
     seed: int = 0
-    env_kwargs: tuple[str, ...] = ()  # as on the command line
 
     @property
     def name(self) -> str:
-        return "-".join([self.task, *self.env_kwargs, self.agent, str(self.seed)])
+        return f"{self.task}-{self.agent}-{self.seed}"
 
     def folder(self, arguments: StudyArguments) -> Path:
         return arguments.out.expanduser() / self.name
@@ -106,8 +105,6 @@ def _options(trial: Trial, arguments: StudyArguments) -> list[str]:
         window = max(16, 2 * _episode_length(trial.task))  # an LSTM learns only as far back as its gradient flows
         options += RIVALS[trial.agent].format(window=window, batch=16 * window).split()
         options += ["--minutes", str(arguments.rival_minutes), "--solved-at", str(RIVALS_SOLVED_AT)]
-    if trial.env_kwargs:
-        options += ["--env-kwargs", *trial.env_kwargs]
     return [*options, "--config", str(arguments.config)] if arguments.config else options
 
 
