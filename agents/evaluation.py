@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any, get_args
 
 import numpy as np
@@ -80,9 +81,8 @@ def evaluate(
             for row in ((starts | (lengths >= max_steps) | stop()) & (remaining > 0)).nonzero()[0]:
                 total = infos[row]["episode"]["r"] if starts[row] else returns[row]
                 played.append((total, lengths[row], infos[row].get("is_success"), not starts[row]))
-                if isinstance(infos[row].get("scores"), Mapping):
-                    for name, score in infos[row]["scores"].items():
-                        scores[str(name)].append(score)
+                for name, score in _scores(infos[row]).items():
+                    scores[name].append(score)
                 remaining[row] = remaining[row] - 1 if starts[row] else 0
             returns[starts] = lengths[starts] = 0
 
@@ -114,6 +114,12 @@ def seed_unseen_episodes(env: VecEnv, seed: int) -> torch.Generator:
     generator = torch.Generator().manual_seed(seed)
     env.seed(2**31 + int(torch.randint(2**30, (), generator=generator)))  # training's seeds are all lower
     return generator
+
+
+def _scores(info: dict[str, Any]) -> dict[str, float]:
+    """An environment may use the key for something else."""
+    given = info["scores"] if isinstance(info.get("scores"), Mapping) else {}
+    return {str(name): float(score) for name, score in given.items() if isinstance(score, Real)}
 
 
 def _per_step(counts: NDArray[np.int64]) -> dict[str, float]:

@@ -1,11 +1,13 @@
 """Muon (Jordan et al. 2024) for weight matrices, and Adam for the rest."""
 
+import itertools
 from collections.abc import Iterable
 
 import torch
 from torch import Tensor
 
-MUON_GAIN = 3.0  # Muon's steps are this many times the size that Adam's have on a noisy gradient
+MUON_GAIN = 3.0  # Muon's steps are this many times the size of Adam's,
+ADAM_STEP = 0.2  # which on a noisy gradient move each weight by about this share of the learning rate
 NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 
 
@@ -31,13 +33,17 @@ class MuonAdam(torch.optim.Adam):
     def __init__(self, named_parameters: Iterable[tuple[str, Tensor]], muon: bool) -> None:
         trainable = {name: parameter for name, parameter in named_parameters if parameter.requires_grad}
         super().__init__(trainable.values(), eps=1e-7, fused=True)
-        is_matrix = {name: "weight" in name and p.dim() == 2 and min(p.shape) > 2 for name, p in trainable.items()}
-        self.matrices = [parameter for name, parameter in trainable.items() if muon and is_matrix[name]]
+        self.param_groups[0]["muon"] = [
+            muon and "weight" in name and parameter.dim() == 2 and min(parameter.shape) > 2
+            for name, parameter in trainable.items()
+        ]
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
-        before = {matrix: matrix.clone() for matrix in self.matrices if matrix.grad is not None}
+        (group,) = self.param_groups
+        matrices = itertools.compress(group["params"], group["muon"])
+        before = {matrix: matrix.clone() for matrix in matrices if matrix.grad is not None}
         super().step()
         for matrix, old in before.items():
-            size = self.param_groups[0]["lr"] * MUON_GAIN * 0.2 * max(matrix.shape) ** 0.5
+            size = group["lr"] * MUON_GAIN * ADAM_STEP * max(matrix.shape) ** 0.5
             matrix.copy_(old - size * orthogonalised(self.state[matrix]["exp_avg"]))

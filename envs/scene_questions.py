@@ -44,7 +44,7 @@ class SceneQuestions(Quiz):
         check_count("frames", frames, 3, MAX_OBJECTS // objects)
         check_count("grid", grid, 2, 16)
         self.frames, self.objects, self.grid = frames, objects, grid
-        asks = ["was there a", "what colour was the latest", "what shape was the latest", "same colour: the latest"]
+        asks = ["was there a", "what colour was the latest", "what shape was the latest", "same colour for the latest"]
         vocabulary = [["study", "wait", *asks], ["", *ATTRIBUTES], ["", *sprites.SHAPE_NAMES]]
         super().__init__(grid * sprites.CELL, vocabulary, [*ATTRIBUTES, "no", "yes"], delay, render_mode)
 

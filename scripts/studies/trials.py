@@ -24,6 +24,7 @@ RIVALS = {  # options of `reconmem train`, on top of the task's preset
     "without-reconstructive": "--without reconstructive --routine working",
     "place-keeping": "--without reconstructive --routine working --keeps-layout",
 }
+EXTRA_TIME = {"place-keeping": 3}  # the closest rival, and slow to take off
 RIVALS_SOLVED_AT = 0.98
 
 
@@ -34,7 +35,7 @@ class StudyArguments:
     only: str = "*"
     """Train only the runs whose names match this pattern, such as 'Chase-*'."""
     rival_minutes: float = 3.0
-    """Time for each agent other than `reconstructive`, which follows its preset."""
+    """Time for each agent other than `reconstructive`, which follows its preset. `place-keeping` gets triple."""
     episodes: int = 500
     """Episodes in each score."""
     config: Path | None = None
@@ -104,7 +105,8 @@ def _options(trial: Trial, arguments: StudyArguments) -> list[str]:
     if trial.agent != MAIN:
         window = max(16, 2 * _episode_length(trial.task))  # an LSTM learns only as far back as its gradient flows
         options += RIVALS[trial.agent].format(window=window, batch=16 * window).split()
-        options += ["--minutes", str(arguments.rival_minutes), "--solved-at", str(RIVALS_SOLVED_AT)]
+        minutes = arguments.rival_minutes * EXTRA_TIME.get(trial.agent, 1)
+        options += ["--minutes", str(minutes), "--solved-at", str(RIVALS_SOLVED_AT)]
     return [*options, "--config", str(arguments.config)] if arguments.config else options
 
 

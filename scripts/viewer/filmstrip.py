@@ -28,6 +28,6 @@ def filmstrip(task: MemoryTask, seed: int = 0) -> Image.Image:
         resampling = Image.Resampling.NEAREST if picture.width <= SIDE else Image.Resampling.LANCZOS
         strip.paste(ImageOps.pad(picture, (SIDE, SIDE), resampling), (x, GAP))
         draw.rectangle((x - 1, GAP - 1, x + SIDE, GAP + SIDE), outline=LINE)
-        draw.multiline_text((x, GAP + SIDE + 4), textwrap.fill(caption, 17), DIM, spacing=2, font_size=12)
+        draw.multiline_text((x, GAP + SIDE + 4), textwrap.fill(caption, 16), DIM, spacing=2, font_size=12)
         draw.text((x, strip.height - 20), answer, PAID, font_size=13)
     return strip

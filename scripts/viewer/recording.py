@@ -106,11 +106,13 @@ def _play(
             situation = policy.perceive(seen[-1], np.array([time]))
             actions, thought, state = policy.act(situation, state, deterministic, generator)
         step.ticks = _ticks(policy, thought, [read for _, read in reads], seen)
-        observation, _, dones, infos = env.step(actions)
+        observation, rewards, dones, infos = env.step(actions)
+        check_finite({"reward": rewards}, f"step {time}")
         step.action, step.reward = witness.name_action(actions[0]), float(witness.last_reward)
         steps.append(step)
         if dones[0]:
-            ending = {True: "success", False: "failure", None: "ended"}[infos[0].get("is_success")]
+            success = infos[0].get("is_success")
+            ending = "ended" if success is None else "success" if success else "failure"
             break
     return Episode(steps, f"{ending}, return {sum(step.reward for step in steps):.3g}")
 
