@@ -34,6 +34,10 @@ class MemoryTask(gym.Env[Any, Any], ABC):
         """The best mean return of a player that sees only the present observation."""
 
     @abstractmethod
+    def render(self) -> Any:
+        """The present step as pixels [row, column, RGB]."""
+
+    @abstractmethod
     def scripted_player(self) -> Player:
         """A function from observation to action that plays one episode perfectly, from observations alone."""
 
