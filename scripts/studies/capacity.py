@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from matplotlib.figure import Figure
-
 from reconmem.scripts.console import console, parse
 from reconmem.scripts.studies.tables import markdown, publish
 from reconmem.scripts.studies.trials import MAIN, StudyArguments, Trial, default_task, finished
@@ -40,11 +38,12 @@ def main(args: list[str]) -> None:
     trials = dict.fromkeys(Trial(sweep.task, agent) for sweep in SWEEPS for agent in AGENTS)
     curves: Curves = defaultdict(dict)
     for trial in finished(trials, arguments):
+        trained = open_run(PlayArguments(trial.folder(arguments)))
         for sweep in (sweep for sweep in SWEEPS if sweep.task == trial.task):
             console.print(f"Scoring {trial.name} against {sweep.option}")
             for value in sweep.values:
-                play = PlayArguments(trial.folder(arguments), env_kwargs=[[f"{sweep.option}={value}"]])
-                result = score(open_run(play), play, arguments.episodes)
+                varied = trained._replace(env_kwargs={**trained.env_kwargs, sweep.option: value})
+                result = score(varied, PlayArguments(), arguments.episodes)
                 curves[sweep].setdefault(trial.agent, []).append(result.mean_return)
     publish(arguments.out.expanduser() / "capacity.md", *(table(sweep, lines) for sweep, lines in curves.items()))
     plot(curves, arguments.out.expanduser() / "capacity.png")
@@ -56,6 +55,8 @@ def table(sweep: Sweep, lines: dict[str, list[float]]) -> str:
 
 
 def plot(curves: Curves, path: Path) -> None:
+    from matplotlib.figure import Figure  # here, or every command would wait for it at start-up
+
     figure = Figure((3.8 * len(SWEEPS), 3.4), layout="constrained")
     for index, (sweep, lines) in enumerate(curves.items()):
         axes = figure.add_subplot(1, len(SWEEPS), index + 1, title=sweep.task, ylabel="mean return", ylim=(0, 1.03))
