@@ -11,12 +11,12 @@ import torch
 from numpy.typing import NDArray
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
-from reconmem.agents import head
-from reconmem.agents.base import OPERATIONS
-from reconmem.agents.observations import check_finite
+from reconmem.agents.models.base import OPERATIONS
+from reconmem.agents.networks import head
+from reconmem.agents.networks.observations import check_finite
 from reconmem.agents.policy import MemoryPolicy
 from reconmem.agents.settings import Read
-from reconmem.envs.adapters import flatten_observation
+from reconmem.envs.wrappers.adapters import flatten_observation
 from reconmem.errors import unknown
 
 MAX_STEPS = 200_000  # of an episode; a deterministic policy can loop for ever where there is no time limit

@@ -6,10 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from reconmem.agents.observations import Batch
+from reconmem.agents.models.reconstructive import ReconstructiveAgent
+from reconmem.agents.networks.observations import Batch
 from reconmem.agents.policy import MemoryPolicy
-from reconmem.agents.reconstructive import ReconstructiveAgent
-from reconmem.memory.encoder import rescale
+from reconmem.memory.encoders.encoder import rescale
 
 GOLDEN_ANGLE = 2.4  # radians
 

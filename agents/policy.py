@@ -8,20 +8,20 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from reconmem.agents import head
-from reconmem.agents.actions import Choices, actions_for
-from reconmem.agents.base import Agent, Chooser, Course, State, Thought
-from reconmem.agents.critic import Critic
-from reconmem.agents.encoders import build_encoder
-from reconmem.agents.observations import Batch, ObservationReader
-from reconmem.agents.reconstructive import ReconstructiveAgent
+from reconmem.agents.models.base import Agent, Chooser, Course, State, Thought
+from reconmem.agents.models.reconstructive import ReconstructiveAgent
+from reconmem.agents.networks import head
+from reconmem.agents.networks.actions import Choices, actions_for
+from reconmem.agents.networks.critic import Critic
+from reconmem.agents.networks.encoders import build_encoder
+from reconmem.agents.networks.observations import Batch, ObservationReader
+from reconmem.agents.networks.task_network import TaskNetworks, task_network
 from reconmem.agents.settings import AgentSettings
-from reconmem.agents.task_network import TaskNetworks, task_network
 from reconmem.agents.trees import tree_leaves, tree_map
-from reconmem.envs.adapters import ACTION_MASK, flatten_observation
+from reconmem.envs.wrappers.adapters import ACTION_MASK, flatten_observation
 from reconmem.errors import InputError
-from reconmem.memory.encoder import Percept
-from reconmem.memory.layers import lively_linear
+from reconmem.memory.encoders.encoder import Percept
+from reconmem.memory.encoders.layers import lively_linear
 
 
 class Situation(NamedTuple):

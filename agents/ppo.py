@@ -19,27 +19,29 @@ from stable_baselines3.common.utils import explained_variance, set_random_seed
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 from torch import Tensor
 
-from reconmem.agents import banks, head, normalisation, reports, snapshot
-from reconmem.agents.base import OUTPUT, Agent, Chooser, State
-from reconmem.agents.baselines import LstmAgent, MlpAgent
-from reconmem.agents.encoders import give_weights, pretrain_encoder, train_encoder_further
-from reconmem.agents.footprint import check_footprint, find_device, fits_easily
-from reconmem.agents.ntm import Ntm1Agent, NtmAgent
-from reconmem.agents.objective import ppo_loss, step_log_prob
-from reconmem.agents.observations import Batch, check_finite, check_spaces
-from reconmem.agents.optimizer import MuonAdam
+from reconmem.agents.checkpoints import banks, normalisation, snapshot
+from reconmem.agents.checkpoints.snapshot import CHECKPOINT
+from reconmem.agents.checkpoints.spaces import build_space
+from reconmem.agents.models.base import OUTPUT, Agent, Chooser, State
+from reconmem.agents.models.baselines import LstmAgent, MlpAgent
+from reconmem.agents.models.ntm import Ntm1Agent, NtmAgent
+from reconmem.agents.models.reconstructive import ReconstructiveAgent
+from reconmem.agents.networks import head
+from reconmem.agents.networks.encoders import give_weights, pretrain_encoder, train_encoder_further
+from reconmem.agents.networks.observations import Batch, check_finite, check_spaces
 from reconmem.agents.policy import MemoryPolicy
-from reconmem.agents.reconstructive import ReconstructiveAgent
-from reconmem.agents.rollout import Rollout, Step
 from reconmem.agents.settings import MAX_ENVS, AgentSettings, PPOSettings, Schedule, from_keywords
-from reconmem.agents.snapshot import CHECKPOINT
-from reconmem.agents.spaces import build_space
+from reconmem.agents.training import reports
+from reconmem.agents.training.footprint import check_footprint, find_device, fits_easily
+from reconmem.agents.training.losses import ppo_loss, step_log_prob
+from reconmem.agents.training.optimizer import MuonAdam
+from reconmem.agents.training.rollout import Rollout, Step
+from reconmem.agents.training.warmup import Warmup
 from reconmem.agents.trees import tree_index
-from reconmem.agents.warmup import Warmup
 from reconmem.archive import AnyPath, Tensors
-from reconmem.envs.adapters import flatten_observation, flatten_space
 from reconmem.envs.factory import AnyEnv, as_vec_env
-from reconmem.envs.vector import IDLE
+from reconmem.envs.vector.gymnasium import IDLE
+from reconmem.envs.wrappers.adapters import flatten_observation, flatten_space
 from reconmem.errors import InputError, check_range, unknown
 
 AGENTS: dict[str, type[Agent]] = {

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from reconmem.errors import InputError, check_choice, check_flag, check_range, unknown
-from reconmem.memory.consolidation import Consolidation
-from reconmem.memory.given import design
-from reconmem.memory.networks import NETWORKS
-from reconmem.memory.ntm import Addressing, Controller
-from reconmem.memory.reconstructive import Mechanisms
+from reconmem.memory.banks.consolidation import Consolidation
+from reconmem.memory.banks.reconstructive import Mechanisms
+from reconmem.memory.encoders.networks import NETWORKS
+from reconmem.memory.encoders.pretrained import design
+from reconmem.memory.ntm.machine import Addressing, Controller
 
 LEARNED = "learned"
 ROLLOUT_STEPS = 1024

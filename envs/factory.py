@@ -17,11 +17,11 @@ from stable_baselines3.common.env_util import is_wrapped
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 
-from reconmem.envs.adapters import adapt
-from reconmem.envs.monitor import RunningMonitor
-from reconmem.envs.serial import SerialVecEnv
-from reconmem.envs.stagger import Stagger
-from reconmem.envs.vector import GymnasiumVecEnv
+from reconmem.envs.vector.gymnasium import GymnasiumVecEnv
+from reconmem.envs.vector.serial import SerialVecEnv
+from reconmem.envs.wrappers.adapters import adapt
+from reconmem.envs.wrappers.monitor import RunningMonitor
+from reconmem.envs.wrappers.stagger import Stagger
 from reconmem.errors import InputError, unknown
 
 AnyEnv = str | gym.Env[Any, Any] | VecEnv | VectorEnv[Any, Any, Any]

@@ -21,9 +21,9 @@ from reconmem.envs.factory import make_env
 from reconmem.errors import InputError, check_choice, check_range
 from reconmem.scripts.benchmark import report, workers
 from reconmem.scripts.benchmark.job import DEFAULT_PEER, PEERS, TUNED_PEER, Job, Result
-from reconmem.scripts.config import Count, matching_tables, preset, read_config, read_toml, updated
 from reconmem.scripts.console import Repeatable, console, parse, parse_env_kwargs, run
-from reconmem.scripts.run_folder import RunFolder
+from reconmem.scripts.runs.config import Count, matching_tables, preset, read_config, read_toml, updated
+from reconmem.scripts.runs.folder import RunFolder
 
 PEER_PRESETS = resources.files("reconmem.scripts.benchmark") / "peer.toml"
 MAX_JOBS = 100_000

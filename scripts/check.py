@@ -13,12 +13,12 @@ import tyro
 from gymnasium import spaces
 from gymnasium.utils.env_checker import check_env
 
-from reconmem.agents.baselines import MlpAgent
-from reconmem.agents.observations import Part, check_finite
+from reconmem.agents.models.baselines import MlpAgent
+from reconmem.agents.networks.observations import Part, check_finite
 from reconmem.agents.policy import MemoryPolicy
 from reconmem.agents.settings import AgentSettings
-from reconmem.envs.adapters import ACTION_MASK, TEXT_SPACES, flatten_observation, leaves
 from reconmem.envs.factory import make_env
+from reconmem.envs.wrappers.adapters import ACTION_MASK, TEXT_SPACES, flatten_observation, leaves
 from reconmem.errors import InputError
 from reconmem.scripts.console import Repeatable, console, parse, parse_env_kwargs, run
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import gymnasium as gym
 
-from reconmem.envs.base import MemoryTask
+from reconmem.envs.tasks.base import MemoryTask
 from reconmem.scripts.console import console, parse, run
 from reconmem.scripts.viewer.filmstrip import filmstrip
 

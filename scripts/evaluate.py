@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 from rich.table import Table
 
-from reconmem.agents.base import OPERATIONS
 from reconmem.agents.evaluation import MAX_STEPS, Evaluation
+from reconmem.agents.models.base import OPERATIONS
 from reconmem.agents.ppo import MemoryPPO
 from reconmem.errors import check_range
 from reconmem.scripts.console import console, parse, run
-from reconmem.scripts.trained import PlayArguments, open_run, score
+from reconmem.scripts.runs.trained import PlayArguments, open_run, score
 
 
 @dataclass(frozen=True)

@@ -16,11 +16,11 @@ from PIL import Image
 from rich.console import Console
 from rich.progress import track
 
-from reconmem.agents.footprint import find_device
+from reconmem.agents.training.footprint import find_device
 from reconmem.archive import zip_path
 from reconmem.errors import InputError, check_range
-from reconmem.memory.consolidation import Consolidation
-from reconmem.memory.photos import FAITHFUL, REFINEMENTS, Match, PhotoMemory
+from reconmem.memory.banks.consolidation import Consolidation
+from reconmem.memory.photos.memory import FAITHFUL, REFINEMENTS, Match, PhotoMemory
 from reconmem.pictures import Pixels, find_pictures, open_picture, read_pictures, read_video, square
 from reconmem.scripts.console import console, parse, run
 from reconmem.scripts.viewer import sheet

@@ -16,10 +16,10 @@ from stable_baselines3.common.utils import set_random_seed
 from reconmem.agents.ppo import MemoryPPO
 from reconmem.envs.factory import training_env
 from reconmem.errors import InputError
-from reconmem.scripts.callbacks import Checkpoints, Evaluations, ProgressBar, tensorboard_logger
-from reconmem.scripts.config import DEFAULT_ENV, RunConfig, preset, read_config, updated
 from reconmem.scripts.console import Repeatable, console, parse, parse_env_kwargs, run
-from reconmem.scripts.run_folder import RunFolder, trusted
+from reconmem.scripts.runs.callbacks import Checkpoints, Evaluations, ProgressBar, tensorboard_logger
+from reconmem.scripts.runs.config import DEFAULT_ENV, RunConfig, preset, read_config, updated
+from reconmem.scripts.runs.folder import RunFolder, trusted
 
 UNLIMITED_STEPS = 10**15
 

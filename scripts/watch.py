@@ -9,9 +9,9 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 from reconmem.archive import atomic_write
 from reconmem.envs.factory import construct, find_spec, make_env
 from reconmem.errors import check_range
-from reconmem.scripts.callbacks import own_global_generators
 from reconmem.scripts.console import console, parse, run
-from reconmem.scripts.trained import PlayArguments, Trained, open_run
+from reconmem.scripts.runs.callbacks import own_global_generators
+from reconmem.scripts.runs.trained import PlayArguments, Trained, open_run
 from reconmem.scripts.viewer.animation import write_gif
 from reconmem.scripts.viewer.page import render_page
 from reconmem.scripts.viewer.recording import Witness, record

@@ -16,7 +16,7 @@ from toys import ROOT, paint_folder, tiny
 from reconmem import MemoryPPO, make_vec_env
 from reconmem.agents.evaluation import evaluate
 from reconmem.scripts.cli import dispatch
-from reconmem.scripts.config import read_config
+from reconmem.scripts.runs.config import read_config
 
 PAGES = ["README.md", *(f"docs/{path.name}" for path in sorted((ROOT / "docs").glob("*.md")))]
 pytestmark = pytest.mark.filterwarnings("ignore:.*Overriding environment", "ignore:rich is experimental")

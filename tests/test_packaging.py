@@ -40,6 +40,6 @@ def test_the_wheel_holds_every_source_file_and_trains_on_its_own():
     [("memory", ("agents", "envs", "scripts")), ("envs", ("agents", "memory", "scripts")), ("agents", ("scripts",))],
 )
 def test_layers_import_only_downwards(folder, banned):
-    for path in (ROOT / folder).glob("*.py"):
+    for path in (ROOT / folder).rglob("*.py"):
         modules = [node.module for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.ImportFrom)]
         assert not [module for module in modules if module.startswith(tuple(f"reconmem.{name}" for name in banned))]

@@ -26,11 +26,11 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from reconmem.agents.evaluation import seed_unseen_episodes
 from reconmem.envs.factory import make_env
-from reconmem.envs.monitor import RunningMonitor
-from reconmem.envs.serial import SerialVecEnv
+from reconmem.envs.vector.serial import SerialVecEnv
+from reconmem.envs.wrappers.monitor import RunningMonitor
 from reconmem.scripts import train
-from reconmem.scripts.callbacks import SELECTION_SEED, own_global_generators
-from reconmem.scripts.config import RunConfig
+from reconmem.scripts.runs.callbacks import SELECTION_SEED, own_global_generators
+from reconmem.scripts.runs.config import RunConfig
 
 TUNED_PEER, DEFAULT_PEER = PEERS = "recurrent-ppo", "recurrent-ppo-default"
 CURVE_GROWTH = 1.15  # of the steps, from one evaluation to the next

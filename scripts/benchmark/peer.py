@@ -14,12 +14,12 @@ from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecNormalize
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 from torch import Tensor, nn
 
-from reconmem.agents.observations import ObservationReader
+from reconmem.agents.networks.observations import ObservationReader
 from reconmem.agents.settings import MAX_ENVS
-from reconmem.envs.adapters import flatten_observation, leaves
 from reconmem.envs.factory import make_vec_env, training_env
+from reconmem.envs.wrappers.adapters import flatten_observation, leaves
 from reconmem.errors import InputError, check_range, unknown
-from reconmem.scripts.config import RunConfig
+from reconmem.scripts.runs.config import RunConfig
 
 FIXED = {"policy", "env", "seed", "device"}
 PICTURE_FEATURES = 128

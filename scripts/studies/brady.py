@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from reconmem.errors import check_range
-from reconmem.memory.photos import REFINEMENTS, PhotoMemory
+from reconmem.memory.photos.memory import REFINEMENTS, PhotoMemory
 from reconmem.pictures import Pixels
 from reconmem.scripts.console import console, parse
 from reconmem.scripts.studies import photographs as photos

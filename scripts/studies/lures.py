@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from reconmem.errors import InputError, check_range
-from reconmem.memory.bank import Bank
-from reconmem.memory.eviction import EVICTIONS
-from reconmem.memory.photos import PhotoMemory
+from reconmem.memory.banks.bank import Bank
+from reconmem.memory.banks.eviction import EVICTIONS
+from reconmem.memory.photos.memory import PhotoMemory
 from reconmem.pictures import Pixels, find_pictures, square
 from reconmem.scripts.console import parse
 from reconmem.scripts.studies import photographs as photos

@@ -15,7 +15,7 @@ import torch
 
 from reconmem.envs.sequences import associative_recall, copy, repeat_copy
 from reconmem.errors import check_range
-from reconmem.memory.ntm import NTM1_SMOOTHING
+from reconmem.memory.ntm.machine import NTM1_SMOOTHING
 from reconmem.scripts.console import parse
 from reconmem.scripts.studies import ntm_plots, supervised
 from reconmem.scripts.studies.supervised import Experiment, Results, Task

@@ -7,7 +7,7 @@ import numpy as np
 import safetensors.torch
 import torch
 
-from reconmem.memory.ntm import NTM
+from reconmem.memory.ntm.machine import NTM
 from reconmem.scripts.studies.supervised import Experiment, Learner, Results
 from reconmem.scripts.studies.tables import figure, save_figure
 

@@ -16,10 +16,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.tensorboard import SummaryWriter
 
-from reconmem.agents.optimizer import MuonAdam
+from reconmem.agents.training.optimizer import MuonAdam
 from reconmem.archive import atomic_write
 from reconmem.envs.sequences import Sequences
-from reconmem.memory.ntm import NTM
+from reconmem.memory.ntm.machine import NTM
 from reconmem.scripts.console import console
 
 CONVERGED = 0.05  # wrong bits a sequence

@@ -14,11 +14,11 @@ import gymnasium as gym
 
 from reconmem.agents.settings import Read
 from reconmem.archive import atomic_write
-from reconmem.envs.base import MemoryTask
+from reconmem.envs.tasks.base import MemoryTask
 from reconmem.errors import InputError, check_range
 from reconmem.scripts import train
-from reconmem.scripts.run_folder import RunFolder
-from reconmem.scripts.trained import PlayArguments, open_run, score
+from reconmem.scripts.runs.folder import RunFolder
+from reconmem.scripts.runs.trained import PlayArguments, open_run, score
 
 MAIN = "reconstructive"
 RIVALS = {  # options of `reconmem train`, on top of the task's preset

@@ -6,7 +6,7 @@ from typing import BinaryIO
 
 from PIL import Image, ImageDraw, ImageOps
 
-from reconmem.agents.base import OPERATIONS
+from reconmem.agents.models.base import OPERATIONS
 from reconmem.scripts.viewer.recording import Episode, Step, Tick
 
 SIZE, MARGIN = (704, 376), 16

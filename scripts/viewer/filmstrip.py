@@ -4,7 +4,7 @@ import textwrap
 
 from PIL import Image, ImageDraw, ImageOps
 
-from reconmem.envs.base import MemoryTask
+from reconmem.envs.tasks.base import MemoryTask
 from reconmem.scripts.viewer.animation import BACKGROUND, DIM, LINE, PAID
 
 SIDE, GAP, CAPTION = 96, 10, 84  # pixels

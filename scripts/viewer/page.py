@@ -8,7 +8,7 @@ from importlib import resources
 
 from PIL import Image
 
-from reconmem.agents.base import OPERATIONS
+from reconmem.agents.models.base import OPERATIONS
 from reconmem.scripts.viewer.recording import Episode
 
 TEMPLATE = resources.files("reconmem.scripts.viewer") / "page.html"

@@ -11,14 +11,16 @@ from PIL import Image
 from stable_baselines3.common.vec_env import VecEnv
 from torch import Tensor
 
-from reconmem.agents import head, pictures, reports
-from reconmem.agents.base import OPERATIONS, OUTPUT, RECONSTRUCTIVE, WORKING, State, Thought
+from reconmem.agents import pictures
 from reconmem.agents.evaluation import lesioned_operations, seed_unseen_episodes
-from reconmem.agents.observations import Batch, check_finite
+from reconmem.agents.models.base import OPERATIONS, OUTPUT, RECONSTRUCTIVE, WORKING, State, Thought
+from reconmem.agents.models.reconstructive import ReadRecord, ReconstructiveState
+from reconmem.agents.networks import head
+from reconmem.agents.networks.observations import Batch, check_finite
 from reconmem.agents.policy import MemoryPolicy
-from reconmem.agents.reconstructive import ReadRecord, ReconstructiveState
-from reconmem.envs.adapters import flatten_observation, leaves
-from reconmem.envs.base import MemoryTask
+from reconmem.agents.training import reports
+from reconmem.envs.tasks.base import MemoryTask
+from reconmem.envs.wrappers.adapters import flatten_observation, leaves
 
 LARGEST_SIDE = 256  # pixels of a kept picture
 LONGEST_TEXT = 500

@@ -10,7 +10,7 @@ from PIL import Image
 
 from reconmem.archive import atomic_write
 from reconmem.errors import InputError
-from reconmem.memory.photos import Recollection
+from reconmem.memory.photos.memory import Recollection
 from reconmem.pictures import Pixels
 
 SIGNATURE = "reconmem recall"

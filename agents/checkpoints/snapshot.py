@@ -1,0 +1,81 @@
+"""What a checkpoint holds: all that `MemoryPPO` needs to act, and to carry on training."""
+
+import dataclasses
+from collections import deque
+from typing import TYPE_CHECKING, Any
+
+from torch import Tensor
+
+from reconmem.agents.checkpoints import migrations, normalisation
+from reconmem.agents.checkpoints.spaces import describe_space
+from reconmem.agents.training.warmup import Warmup
+from reconmem.archive import Format, prefixed, section
+from reconmem.errors import InputError
+
+if TYPE_CHECKING:
+    from reconmem.agents.ppo import MemoryPPO
+
+CHECKPOINT = Format("checkpoint", version=4)
+COUNTERS = ("num_timesteps", "_n_updates", "rollouts", "longest_episode", "seconds", "reward_scale")
+
+
+def describe(model: "MemoryPPO") -> tuple[dict[str, Any], dict[str, Tensor]]:
+    description = {
+        "agent": model.agent_name,
+        "observation_space": describe_space(model.observation_space),
+        "action_space": describe_space(model.action_space),
+        "policy_kwargs": dataclasses.asdict(model.agent_settings),
+        "settings": dataclasses.asdict(model.settings),
+        "schedules": sorted({*model.schedules, *model.missing_schedules}),
+        "seed": model.seed,
+        "tensorboard_log": model.tensorboard_log,
+        "counters": {name.lstrip("_"): getattr(model, name) for name in COUNTERS},
+        "warmup": dataclasses.asdict(model.warmup),
+        "episodes": [{"r": float(episode["r"]), "l": int(episode["l"])} for episode in model.ep_info_buffer or ()],
+        "successes": [float(success) for success in model.ep_success_buffer or ()],
+        "normalisation": None,
+    }
+    tensors = {"generator": model.generator.get_state(), **prefixed("policy", model.policy.state_dict())}
+    tensors |= prefixed("banks", model.lasting_banks)
+    for name, parameter in model.policy.named_parameters():
+        tensors |= prefixed(f"optimizer/{name}", model.policy.optimizer.state.get(parameter, {}))
+    if normaliser := model.get_vec_normalize_env():
+        description["normalisation"], statistics = normalisation.describe(normaliser)
+        tensors |= prefixed("normalisation", statistics)
+    return description, tensors
+
+
+def restore_parameters(model: "MemoryPPO", description: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+    """The weights, and what belongs to them: the optimiser's moments, and how far the warm-up has got."""
+    policy = model.policy
+    tensors = migrations.migrated(description["version"], tensors, policy.state_dict())
+    weights = section("policy", tensors)
+    check_weights(policy.state_dict(), weights)
+    policy.load_state_dict(weights)
+    trainable = [name for name, parameter in policy.named_parameters() if parameter.requires_grad]
+    moments = {index: section(f"optimizer/{name}", tensors) for index, name in enumerate(trainable)}
+    state = {index: values for index, values in moments.items() if values}
+    policy.optimizer.load_state_dict({**policy.optimizer.state_dict(), "state": state})
+    model.warmup = Warmup(**description["warmup"])
+
+
+def restore(model: "MemoryPPO", description: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+    restore_parameters(model, description, tensors)
+    for name in COUNTERS:
+        setattr(model, name, description["counters"][name.lstrip("_")])
+    model.lasting_banks = section("banks", tensors) if model.agent_settings.persistent else {}
+    model.generator.set_state(tensors["generator"])
+    model.ep_info_buffer = deque(description["episodes"], maxlen=model._stats_window_size)
+    model.ep_success_buffer = deque(description["successes"], maxlen=model._stats_window_size)
+    if description["normalisation"]:
+        statistics = section("normalisation", tensors)
+        model._vec_normalize_env = normalisation.build(
+            description["normalisation"], statistics, model.observation_space
+        )
+
+
+def check_weights(own: dict[str, Tensor], given: dict[str, Tensor]) -> None:
+    for name in sorted({*own, *given}):
+        shapes = [tuple(weights[name].shape) if name in weights else "missing" for weights in (given, own)]
+        if shapes[0] != shapes[1]:
+            raise InputError(f"the weights do not fit the agent: {name} is {shapes[0]}, and the agent's is {shapes[1]}")

@@ -1,0 +1,54 @@
+"""Agents with the same encoder and trainer, but no banks."""
+
+from torch import Tensor, cat, nn
+
+from reconmem.agents.models.base import Agent, Chooser, Course, State, Thought
+from reconmem.agents.networks.controller import Controller, ControllerState
+from reconmem.agents.settings import AgentSettings
+from reconmem.memory.encoders.encoder import Encoder, Percept
+
+
+class LstmAgent(Agent):
+    """The controller alone, ticking once a step."""
+
+    reads_traces = False
+
+    def __init__(self, encoder: Encoder, settings: AgentSettings) -> None:
+        super().__init__(encoder, settings)
+        self.controller = Controller(settings.width)
+        self.outlook_size = self.conclusion_size = 2 * settings.width
+
+    def initial_state(self, batch: int) -> ControllerState:
+        return self.controller.initial_state(batch)
+
+    def step(self, seen: Tensor, percept: Percept, state: State, choose: Chooser) -> tuple[Thought, State]:
+        y, state = self.controller(seen, state)
+        return Thought.immediate(cat([y, seen], 1)), state
+
+    def replay(self, course: Course, state: State) -> Thought:
+        if course.heard is not None:
+            return super().replay(course, state)
+        return Thought.immediate(cat([self.controller.run(course.seen, course.starts, state), course.seen], 2))
+
+    def hear(self, output: Tensor, state: State) -> State:
+        return self.controller(output, state)[1]
+
+
+class MlpAgent(Agent):
+    """No memory at all."""
+
+    reads_traces = False
+
+    def __init__(self, encoder: Encoder, settings: AgentSettings) -> None:
+        super().__init__(encoder, settings)
+        self.hidden = nn.Linear(settings.width, settings.width)
+        self.outlook_size = self.conclusion_size = 2 * settings.width
+
+    def step(self, seen: Tensor, percept: Percept, state: State, choose: Chooser) -> tuple[Thought, State]:
+        return self._react(seen), state
+
+    def replay(self, course: Course, state: State) -> Thought:
+        return self._react(course.seen)
+
+    def _react(self, seen: Tensor) -> Thought:
+        return Thought.immediate(cat([self.hidden(seen).relu(), seen], -1))

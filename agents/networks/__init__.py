@@ -1,0 +1,1 @@
+"""The parts between an environment's spaces and an agent."""

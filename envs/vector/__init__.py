@@ -1,0 +1,1 @@
+"""Many environments behind Stable-Baselines3's `VecEnv`."""

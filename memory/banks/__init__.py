@@ -1,0 +1,1 @@
+"""The two memory banks: how they are written, addressed and read."""

@@ -1,0 +1,130 @@
+"""Encoder pre-training: tied reconstruction, plus classification where there are labels (§2.1)."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from reconmem.memory.encoders.encoder import Encoder
+from reconmem.memory.encoders.keys import FactorisedKey
+from reconmem.memory.encoders.pretrained import GivenBranch
+
+BATCH = 64
+LEARNING_RATE = 6e-3
+FURTHER_LEARNING_RATE = 1e-4
+STATISTICS_SAMPLES = 2048
+
+
+class Labelled(NamedTuple):
+    inputs: Sequence[Tensor]  # one [sample, ...] tensor for each branch
+    classes: Tensor  # [sample, class], 1 where the class is present
+
+
+def pretrain(
+    encoder: Encoder,
+    inputs: Sequence[Tensor],
+    labelled: Labelled | None = None,
+    *,
+    updates: int,
+    generator: torch.Generator,
+    progress: Callable[[range], Iterable[int]] = iter,
+) -> dict[str, float]:
+    """Train `encoder` on `inputs` (one [sample, ...] tensor a branch), fit its statistics and freeze it.
+
+    A given network stays as it is. Returns the last losses.
+    """
+    for branch, samples in zip(encoder.branches, inputs, strict=True):
+        branch.fit_input(samples)
+    if any(isinstance(branch, GivenBranch) for branch in encoder.branches):
+        labelled = None  # the labels are of what a given network sees
+    losses = _train(encoder, inputs, labelled, updates, LEARNING_RATE, generator, progress)
+    fit_statistics(encoder, _draw(inputs, STATISTICS_SAMPLES, generator, encoder), generator)
+    encoder.pretrained.fill_(True)
+    return losses
+
+
+def train_further(
+    encoder: Encoder, inputs: Sequence[Tensor], updates: int, generator: torch.Generator
+) -> dict[str, float]:
+    """§2.1.2: stored traces stay as they are, and are recalled through the new filters. So do the statistics."""
+    return _train(encoder, inputs, None, updates, FURTHER_LEARNING_RATE, generator, iter)
+
+
+def _train(
+    whole: Encoder,
+    inputs: Sequence[Tensor],
+    labelled: Labelled | None,
+    updates: int,
+    learning_rate: float,
+    generator: torch.Generator,
+    progress: Callable[[range], Iterable[int]],
+) -> dict[str, float]:
+    learned = [index for index, branch in enumerate(whole.branches) if not isinstance(branch, GivenBranch)]
+    if not learned:
+        return {}
+    encoder, inputs = Encoder([whole.branches[index] for index in learned]), [inputs[index] for index in learned]
+    parameters: list[Tensor] = list(encoder.requires_grad_(True).parameters())
+    if labelled is not None:
+        sizes = encoder.embedding_size, labelled.classes.shape[1]
+        classifier = nn.utils.skip_init(nn.Linear, *sizes, device=parameters[0].device)
+        for parameter in classifier.parameters():
+            parameters.append(nn.init.zeros_(parameter))
+    optimiser = torch.optim.Adam(parameters, learning_rate)
+
+    losses: dict[str, Tensor] = {}
+    for update in progress(range(updates)):
+        losses["reconstruction"] = reconstruction_loss(encoder, _draw(inputs, BATCH, generator, whole), generator)
+        if labelled is not None:
+            *examples, classes = _draw([*labelled.inputs, labelled.classes], BATCH, generator, whole)
+            logits = classifier(encoder.encode(encoder.normalise(examples)).embedding)
+            losses["classification"] = F.binary_cross_entropy_with_logits(logits, classes)
+        optimiser.param_groups[0]["lr"] = learning_rate * min(1, 2 * (1 - update / updates))
+        optimiser.zero_grad()
+        torch.stack(list(losses.values())).sum().backward()
+        optimiser.step()
+
+    optimiser.zero_grad()
+    encoder.requires_grad_(False)
+    return {name: loss.item() for name, loss in losses.items()}
+
+
+def _draw(tensors: Sequence[Tensor], count: int, generator: torch.Generator, encoder: Encoder) -> list[Tensor]:
+    chosen = torch.randperm(len(tensors[0]), generator=generator)[:count]
+    return [tensor[chosen].to(encoder.pretrained.device) for tensor in tensors]
+
+
+def reconstruction_loss(encoder: Encoder, inputs: Sequence[Tensor], generator: torch.Generator) -> Tensor:
+    """1 − cos(reconstruction, input), since the decoder's scale is discarded anyway.
+
+    Each lower layer is left out half of the time, so the top layers too must hold the input.
+    """
+    signals = encoder.normalise(inputs)
+    trace = encoder.encode(signals).trace
+    is_top = torch.tensor([layer is branch.layers[-1] for branch in encoder.branches for layer in branch.layers])
+    used = (torch.rand(len(trace.units), len(is_top), generator=generator) < 0.5) | is_top
+    key = used.repeat_interleave(torch.tensor(encoder.unit_counts), 1).to(trace.units)
+    losses = []
+    for signal, reconstruction in zip(signals, encoder.decode(trace, key), strict=True):
+        lit = signal.flatten(1).any(1)  # a blank input has no direction to match
+        errors = 1 - F.cosine_similarity(reconstruction.flatten(1), signal.flatten(1), eps=1e-4)
+        losses.append((errors * lit).sum() / lit.sum().clamp(min=1))
+    return torch.stack(losses).sum()
+
+
+@torch.no_grad()
+def fit_statistics(encoder: Encoder, inputs: Sequence[Tensor], generator: torch.Generator) -> None:
+    """Seen and recalled features differ in distribution, so each get their own. Recall uses random, sharp keys."""
+    keys = FactorisedKey(encoder).to(inputs[0].device)
+    seen, layouts, recalled = [], [], []
+    for chunk in zip(*(samples.split(BATCH) for samples in inputs), strict=True):
+        trace, embedding, layout = encoder.encode(encoder.normalise(chunk))
+        code = torch.randn(len(embedding), keys.code_size, generator=generator).to(embedding)
+        code[:, keys.gates :] *= 4 * torch.rand(len(code), 1, generator=generator).to(code)
+        seen.append(embedding)
+        layouts.append(layout)
+        recalled.append(encoder.reencode(encoder.decode(trace, keys(code))))
+    encoder.seen_statistics.fit(torch.cat(seen))
+    encoder.layout_statistics.fit(torch.cat(layouts))
+    encoder.recalled_statistics.fit(torch.cat(recalled))

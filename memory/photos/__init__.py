@@ -1,0 +1,1 @@
+"""A reconstructive memory for photographs."""

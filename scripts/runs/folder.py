@@ -1,0 +1,82 @@
+"""A run's folder: `config.toml`, `model.zip`, `best.zip` and TensorBoard events."""
+
+import importlib.util
+import itertools
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import filelock
+
+from reconmem.archive import atomic_write
+from reconmem.envs.factory import search_working_directory
+from reconmem.errors import InputError
+from reconmem.scripts.runs.config import RunConfig, read_config, updated
+
+TRUSTED_PACKAGES = ("reconmem", "minigrid", "popgym", "gymnasium")
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path.expanduser()
+        self.config_path = self.path / "config.toml"
+        self.checkpoint_path = self.path / "model.zip"
+        self.best_path = self.path / "best.zip"
+
+    @classmethod
+    def create_default(cls, config: RunConfig) -> "RunFolder":
+        """The first free one of runs/ENV-AGENT-1, -2 and so on."""
+        env = re.sub(r"[^\w.-]", "_", re.split("[:/]", config.env)[-1])
+        paths = (Path("runs", f"{env}-{config.agent}-{number}") for number in itertools.count(1))
+        while True:
+            try:
+                (path := next(paths)).mkdir(parents=True)
+                return cls(path)
+            except FileExistsError:
+                continue
+
+    def check_unused(self) -> None:
+        leftovers = {".lock", "config.toml.partial"}  # of a run that was killed as it began
+        if self.path.is_file() or {file.name for file in self.path.glob("*")} - leftovers:
+            raise InputError(f"{self.path} already exists: choose another --out, or carry it on with --resume")
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep a second process from training into the folder. The lock dies with its process."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = filelock.FileLock(self.path / ".lock").acquire(blocking=False)
+        except filelock.Timeout as error:
+            raise InputError(f"another process is training in {self.path}") from error
+        with lock:
+            yield
+
+    def write_config(self, config: RunConfig) -> None:
+        with atomic_write(self.config_path) as file:
+            file.write(config.to_toml().encode())
+
+    def read_config(self) -> RunConfig:
+        if not self.config_path.is_file():
+            raise InputError(f"{self.path} is not a run's folder: it has no {self.config_path.name}")
+        return updated(RunConfig(), read_config(self.config_path))
+
+
+def trusted(env_id: str) -> str:
+    """Pass an id that came from a file only if importing its module is what the user expects."""
+    module = env_id.rpartition(":")[0]
+    package, _, inner = module.partition(".")
+    if not module or (package in TRUSTED_PACKAGES and inner.partition(".")[0] in ("", "envs")) or _is_local(package):
+        return env_id
+    raise InputError(
+        f"the run's environment {env_id!r} needs a module that is not in the working directory: "
+        "if you trust it, name it with --env"
+    )
+
+
+def _is_local(package: str) -> bool:
+    """Whether the import would find the working directory's own file or folder, and not a namesake."""
+    search_working_directory()
+    spec = importlib.util.find_spec(package) if package.replace("-", "_").isidentifier() else None
+    places = (spec.submodule_search_locations or [spec.origin or ""]) if spec else []
+    return bool(places) and all(Path(place).is_absolute() and Path(place).parent == Path.cwd() for place in places)

@@ -1,0 +1,308 @@
+"""What the trainer stores, and the targets that it makes of it."""
+
+import gc
+import math
+
+import cloudpickle
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorWrapper
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from stable_baselines3.common.callbacks import CheckpointCallback
+from stable_baselines3.common.evaluation import evaluate_policy
+from torch.testing import assert_close
+from toys import AGENTS, Counter, Fails, Noise, same_weights, tiny, vectorised
+
+from reconmem import MemoryPPO, make_env
+from reconmem.agents.models.base import OUTPUT
+from reconmem.agents.settings import PPOSettings
+from reconmem.agents.training.losses import ppo_loss, replay, step_log_prob
+from reconmem.agents.training.optimizer import MuonAdam, orthogonalised
+from reconmem.agents.training.warmup import Warmup
+from reconmem.envs.wrappers.stagger import Stagger
+from reconmem.errors import InputError
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+@pytest.mark.parametrize("routine", [(), ("reconstructive", "working")])
+@pytest.mark.parametrize("window", [3, 7, 16])
+def test_replay_reproduces_what_was_collected(agent, routine, window):
+    env = vectorised(*(Noise(spaces.Box(0, 255, (12, 12, 3), np.uint8), length=length) for length in (2, 5, 11)))
+    model = tiny(env, agent, n_steps=7, gradient_window=window, learning_rate=0, routine=routine)
+    torch.nn.init.normal_(model.policy.critic.output.weight, std=0.1)
+    model.learn(3 * 21)
+    replayed = 0
+    for batch in model.rollout_buffer.minibatches(8, model.generator):
+        decision, real = replay(model.policy, batch), batch.weights > 0
+        log_prob = step_log_prob(model.policy, decision, batch.steps.actions, model.warmup.released)
+        assert_close(log_prob[real], batch.steps.log_prob[real], atol=1e-5, rtol=0)
+        assert_close(decision.value[real], batch.steps.value[real], atol=1e-5, rtol=0)
+        replayed += real.sum()
+    assert replayed == 21
+
+
+class CountsWhatItSaw(torch.nn.Module):
+    """A critic that reads its answer from working memory, so an extra write would show."""
+
+    deviation = torch.tensor(1.0)
+
+    def __init__(self, agent):
+        super().__init__()
+        step = agent.step
+
+        def counting_step(*args):
+            thought, state = step(*args)
+            self.seen = (state.working.ages > 0).sum(1).float()
+            return thought, state
+
+        agent.step = counting_step
+
+    def forward(self, outlook, elapsed):
+        return self.seen.expand(outlook.shape[:-1])
+
+    def rescale(self, returns):
+        pass
+
+
+@pytest.mark.parametrize(("truncates", "bootstrap", "target"), [(True, True, 4.6), (False, True, 1), (True, False, 1)])
+def test_the_last_target_of_an_episode(truncates, bootstrap, target):
+    model = tiny(Counter(3, truncates), n_steps=5, gamma=0.9, gae_lambda=1, bootstrap_truncation=bootstrap)
+    model.policy.critic = CountsWhatItSaw(model.policy.agent)
+    rollout = model.learn(10).rollout_buffer  # the second rollout begins on an episode's third step
+    assert rollout.steps.value.flatten().tolist() == [3, 1, 2, 3, 1]
+    expected = [target, 1.9 + 0.81 * target, 1 + 0.9 * target, target, 1 + 0.9 * 2]
+    assert rollout.returns.flatten().tolist() == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(("length", "gamma"), [(3, 0.9), (25, 0.92), (1000, 0.99)])
+def test_the_default_discount_follows_the_episodes(length, gamma):
+    assert tiny(Counter(length), "mlp", n_steps=256).learn(256).gamma == pytest.approx(gamma)
+
+
+def test_operations_cost_a_share_of_the_reward_and_no_report_includes_it():
+    model = tiny(Counter(length=1), n_steps=32, routine=(), operation_cost=0.25).learn(32)
+    reads = (model.rollout_buffer.steps.operations != OUTPUT).sum(-1)
+    assert reads.unique().tolist() == [0, 1, 2]
+    assert_close(model.rollout_buffer.returns, 1 - 0.25 * reads)
+    assert {episode["r"] for episode in model.ep_info_buffer} == {1}
+
+
+def test_the_clipped_objective_by_hand():
+    model = tiny(Counter(), "mlp", n_steps=4, learning_rate=0).learn(4)
+    (batch,) = model.rollout_buffer.minibatches(4, None)
+    ratios, advantages = torch.tensor([[[2], [2], [0.5], [0.5]], [[1], [-1], [1], [-1]]])
+    batch = batch._replace(
+        steps=batch.steps._replace(log_prob=batch.steps.log_prob - ratios.log()), advantages=advantages
+    )
+    _, parts = ppo_loss(model.policy, batch, PPOSettings(clip_range=0.2), released=True)
+    assert parts["policy_gradient_loss"] == pytest.approx(-(1.2 - 2 + 0.5 - 0.8) / 4)
+    assert parts["clip_fraction"] == 1
+
+
+@pytest.mark.parametrize("vector_class", [SyncVectorEnv, AsyncVectorEnv])
+@pytest.mark.parametrize("mode", AutoresetMode)
+@pytest.mark.parametrize("wrapped", [False, True])
+def test_vector_environments_store_no_invented_transition(vector_class, mode, wrapped):
+    env = vector_class([lambda: Counter(2), lambda: Counter(3, truncates=True)], autoreset_mode=mode)
+    model = tiny(VectorWrapper(env) if wrapped else env, n_steps=8, gradient_window=1).learn(16)
+    rollout = model.rollout_buffer
+    observed = torch.tensor(np.array([step["observation"] for step in rollout.observations])).squeeze(2)
+    real = rollout.steps.real
+    assert observed[real[:, 0], 0][:4].tolist() == [0, 1, 0, 1]
+    assert observed[real[:, 1], 1][:6].tolist() == [0, 1, 2, 0, 1, 2]
+    assert torch.equal(rollout.steps.situation.elapsed[real], observed[real].long())  # so memory starts afresh
+    assert rollout.steps.reward[real].eq(1).all()
+    assert sum((batch.weights > 0).sum() for batch in rollout.minibatches(4, None)) == real.sum()
+    assert {(episode["r"], episode["l"]) for episode in model.ep_info_buffer} == {(2, 2), (3, 3)}
+    assert evaluate_policy(model, model.get_env(), n_eval_episodes=4)[0] == 2.5
+    env.close()
+
+
+@pytest.mark.parametrize(
+    ("env_id", "mode"),
+    [("CartPole-v1", "vector_entry_point"), ("MiniGrid-MemoryS7-v0", "sync"), ("Blackjack-v1", "sync")],
+)
+def test_gymnasiums_own_vector_environments_train(env_id, mode):
+    model = tiny(gym.make_vec(env_id, 3, mode), n_steps=100, gradient_window=10).learn(900)
+    assert model.ep_info_buffer
+
+
+@pytest.mark.parametrize(("window", "reaches"), [(32, True), (8, False)])
+def test_the_gradient_window_decides_how_far_back_a_loss_reaches(window, reaches):
+    model = tiny(Counter(length=32), "lstm", n_steps=32, gradient_window=window).learn(32)
+    (batch,) = model.rollout_buffer.minibatches(32, None)
+    situation = batch.steps.situation
+    situation.percept.embedding.requires_grad_()
+    replay(model.policy, batch).thought.conclusion[situation.elapsed == 20].sum().backward()
+    assert situation.percept.embedding.grad[situation.elapsed == 0].any() == reaches
+
+
+@pytest.mark.parametrize("part", ["observation", "reward"])
+def test_a_nan_names_the_environment_and_step_and_spares_the_checkpoint(part):
+    failing = Fails(part, at=37)
+    model = tiny(vectorised(Counter(), failing)).learn(0)
+    failing.armed = True
+    with pytest.raises(InputError, match=f"environment 1 gave a NaN or infinite '{part}' on step 37"):
+        model.learn(1000, CheckpointCallback(save_freq=1, save_path="."))
+    assert all(weight.isfinite().all() for weight in MemoryPPO.load("rl_model_72_steps").policy.parameters())
+
+
+def test_the_seed_decides_the_weights():
+    first, again, other = (tiny("reconmem/CuedRecall-v0", seed=seed, routine=()).learn(64) for seed in (1, 1, 2))
+    assert same_weights(first, again)
+    assert not same_weights(first, other)
+
+
+@pytest.mark.parametrize(
+    ("usefulness", "limit", "released"),
+    [(0.5, None, True), (0.1, None, False), (0.1, 10**7, False), (0.1, 10**5, True)],
+)
+def test_the_head_is_released_on_evidence_or_when_told(usefulness, limit, released):
+    warmup = Warmup(gain=usefulness, stake=1, probes=10)
+    warmup.consider_release(PPOSettings(max_warmup_steps=limit), steps=10**6)
+    assert warmup.released == released
+
+
+def test_a_time_limit_ends_the_run_and_drives_the_schedules():
+    remaining = []
+    model = tiny(Noise(), learning_rate=lambda left: remaining.append(left) or 1e-3).learn(0)
+    model.learn(10**12, minutes=0.02)
+    assert model.seconds >= 1.2
+    assert remaining[-1] < 0.9
+
+
+@pytest.mark.parametrize("length", [1, 100_000])
+def test_memory_stays_flat_over_many_episodes_and_over_a_long_one(length):
+    def held():
+        """Bytes in all live tensors, and in the environments and their records."""
+        gc.collect()
+        tensors = (each for each in gc.get_objects() if type(each) is torch.Tensor and not each.is_meta)
+        return sum(tensor.nbytes for tensor in tensors), len(cloudpickle.dumps((model.env, model.ep_info_buffer)))
+
+    model = tiny(vectorised(*(Counter(length) for _ in range(8))), n_steps=32, gradient_window=8).learn(512)
+    before = held()
+    model.learn(2048, reset_num_timesteps=False)
+    assert held() == pytest.approx(before, rel=0.02)
+
+
+class Scaled(gym.RewardWrapper):
+    def __init__(self, env, scale):
+        super().__init__(env)
+        self.scale = scale
+
+    def reward(self, reward):
+        return reward * self.scale
+
+
+@settings(max_examples=30, derandomize=True, deadline=None, database=None)
+@given(
+    extremes=st.fixed_dictionaries(
+        {},
+        optional={
+            "n_steps": st.sampled_from([1, 3]),
+            "batch_size": st.sampled_from([1, 2]),
+            "gradient_window": st.sampled_from([1, 100]),
+            "learning_rate": st.sampled_from([0, 1]),
+            "gamma": st.sampled_from([0, 1]),
+            "gae_lambda": st.sampled_from([0, 1]),
+            "clip_range": st.sampled_from([0, 1000]),
+            "clip_range_vf": st.sampled_from([0, 1]),
+            "ent_coef": st.sampled_from([0, 1000]),
+            "max_grad_norm": st.sampled_from([0, 1e30]),
+            "normalize_advantage": st.booleans(),
+            "pretrain_steps": st.just(1),
+            "pretrain_updates": st.just(0),
+            "routine": st.sampled_from([(), ("look",)]),
+        },
+    ),
+    action_space=st.sampled_from([spaces.Discrete(1), spaces.Discrete(3), spaces.Box(-math.inf, math.inf, (2,))]),
+    reward_scale=st.sampled_from([0, 1e-9, 1e9]),
+)
+def test_no_accepted_setting_gives_nan_weights(extremes, action_space, reward_scale):
+    model = tiny(Scaled(Noise(action_space=action_space), reward_scale), **extremes).learn(24)
+    assert all(tensor.isfinite().all() for tensor in model.policy.state_dict().values())
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"learning_rate": math.nan}, "learning_rate must be a number from 0 to 1"),
+        ({"gamma": 1.5}, "gamma must be"),
+        ({"n_epochs": 2.5}, "n_epochs must be a whole number"),
+        ({"learning_rat": 0.1}, "unknown setting 'learning_rat'; the nearest is 'learning_rate'"),
+        ({"policy_kwargs": {"widht": 3}}, "the nearest is 'width'"),
+        ({"routine": ["look"] * 3}, "max_operations is 2"),
+        ({"use_sde": True}, "use_sde is not supported"),
+        ({"device": "gpu"}, "cannot use device 'gpu'"),
+        ({"n_envs": 10**7}, "n_envs must be a whole number from 1 to 10,000"),
+        (
+            {"policy_kwargs": {"reconstructive_capacity": 10**9}},
+            r"at least [\d,.]+ GiB.*lower .*reconstructive_capacity",
+        ),
+        ({"policy_kwargs": {"width": 10**6}}, "GiB.*lower width"),
+        ({"n_steps": 10**11, "gradient_window": 10**4}, "GiB.*lower n_envs, n_steps"),
+    ],
+)
+def test_bad_settings_are_refused_by_name(keywords, message):
+    with pytest.raises(InputError, match=message):
+        tiny("reconmem/TMaze-v0", **keywords)
+
+
+def test_staggering_cuts_the_second_episode_only_and_does_not_report_it():
+    env, cuts = Stagger(make_env(Counter(length=50))), set()
+    for seed in range(30):
+        endings = []
+        for number in range(4):
+            env.reset(seed=seed if number == 0 else None)
+            while not any((step := env.step(0))[2:4]):
+                pass
+            endings.append((int(step[0][0]), "episode" in step[4]))
+        length, reported = endings.pop(1)
+        assert endings == [(50, True)] * 3
+        assert reported == (length == 50)
+        cuts.add(length)
+    assert len(cuts) > 15
+
+
+def test_the_trace_and_the_rollout_lengthen_with_the_episodes():
+    settings = PPOSettings()
+    assert [settings.trace_decay(length) for length in (7, 100, 200, 10**5)] == pytest.approx([0.8, 0.8, 0.9, 0.96])
+    assert [settings.rollout_length(64, length) for length in (7, 200, 10**5)] == [16, 32, 64]
+    assert settings.rollout_length(1, 10**5) == 1024
+    assert PPOSettings(gae_lambda=0.99).rollout_length(64, 10**5) == 16
+    assert PPOSettings(n_steps=5).rollout_length(64, 10**5) == 5
+
+
+@pytest.mark.parametrize(("memory", "n_steps"), [(2**40, 52), (2**22, 16)])
+def test_rollouts_lengthen_only_where_there_is_memory_to_spare(memory, n_steps, monkeypatch):
+    monkeypatch.setattr("reconmem.agents.training.footprint._memory", lambda device: memory)
+    model = tiny(vectorised(*(Counter(1000) for _ in range(64))), "mlp", n_steps=None)
+    model.longest_episode = 1000
+    assert model.learn(1).n_steps == n_steps
+
+
+def test_muon_keeps_a_matrixs_directions_and_evens_out_their_sizes():
+    left, right = (torch.linalg.qr(torch.randn(rows, 3))[0] for rows in (9, 5))
+    result = left.T @ orthogonalised(left * torch.tensor([50, 5, 0.5]) @ right.T) @ right
+    assert torch.allclose(result, result.diag().diag(), atol=1e-4)
+    assert ((result.diag() - 1).abs() < 0.35).all()
+
+
+@pytest.mark.parametrize("muon", [False, True])
+def test_only_muon_gives_a_faint_direction_a_full_step(muon):
+    layer = torch.nn.Linear(4, 4)
+    optimizer, before = MuonAdam(layer.named_parameters(), muon), layer.weight.detach().clone()
+    layer.weight.grad = torch.ones(4, 4) + 0.1 * torch.eye(4)
+    optimizer.step()
+    sizes = torch.linalg.svdvals(layer.weight.detach() - before)
+    assert (sizes[-1] > sizes[0] / 2) == muon
+
+
+def test_pretraining_plays_on_to_what_comes_late_in_an_episode():
+    """`Counter` observes the step, and 16 samples from 2 copies would end at 7."""
+    branch = tiny(vectorised(Counter(101), Counter(101))).learn(1).policy.agent.encoder.branches[0]
+    assert (branch.centre.item(), branch.spread.item()) == (50, 50)

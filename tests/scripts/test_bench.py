@@ -1,0 +1,221 @@
+"""`reconmem bench`"""
+
+import contextlib
+import json
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+import tomli_w
+from PIL import Image
+from toys import ROOT, TINY, TINY_NETWORK
+
+from reconmem.scripts import bench
+from reconmem.scripts.benchmark import job, report, workers
+
+QUICK = ["--out", "bench", "--config", "tiny.toml", "--steps", "32", "--episodes", "2", "--max-steps", "5"]
+COMMAND = [sys.executable, "-m", "reconmem.scripts.cli", "bench"]
+MAZE = ["reconmem/TMaze-v0", "--env-kwargs", "length=1"]
+MORTAL = """
+import multiprocessing, os, pathlib, signal, time
+import gymnasium as gym
+from reconmem.envs.tasks.tmaze import TMaze
+
+class Mortal(TMaze):
+    def step(self, action):
+        marker = pathlib.Path(__file__).with_name("pid")
+        if not marker.exists():
+            marker.with_name("new").write_text(str(os.getpid()))
+            marker.with_name("new").rename(marker)
+            time.sleep(200)
+        return super().step(action)
+
+gym.register("Mortal-v0", Mortal, kwargs={"length": 1})
+"""
+
+
+@pytest.fixture(autouse=True)
+def _tiny_configs():
+    Path("tiny.toml").write_text(tomli_w.dumps({"eval_episodes": 2, "network": TINY_NETWORK, "training": TINY}))
+    Path("peer.toml").write_text("n_envs = 2\nn_steps = 8\nbatch_size = 16\npolicy_kwargs.lstm_hidden_size = 4")
+
+
+@pytest.fixture
+def ran(monkeypatch):
+    """The jobs that have run. They run in this process, which saves starting torch for each."""
+    jobs = []
+    monkeypatch.setattr(
+        workers, "locally", lambda todo, _: ((jobs.append(each) or each, job.run_job(each)) for each in todo)
+    )
+    return jobs
+
+
+def results():
+    return json.loads(Path("bench/bench.json").read_text())
+
+
+def run(agent, seed, speed, returns):
+    curve = [{"steps": 100 * at, "seconds": 10 * at, "mean_return": each} for at, each in enumerate(returns, 1)]
+    figures = {"sampled_return": 0, "success_rate": None, "steps_per_second": speed, "peak_mib": 300}
+    return {"env": "module:Env-v0", "agent": agent, "seed": seed, "curve": curve, **curve[-1], **figures}
+
+
+def test_the_bootstrap_interval():
+    assert report.estimate([0, 1]) == {"mean": 0.5, "low": 0, "high": 1}
+    assert report.estimate([3]) == {"mean": 3, "low": None, "high": None}
+    assert report.estimate([0, 1] * 50) == pytest.approx({"mean": 0.5, "low": 0.4, "high": 0.6}, abs=0.011)
+
+
+@pytest.mark.parametrize(("peer_returns", "sooner"), [([0, 0, 0.9, 1], "2.0"), ([0] * 6, "over 4.0")])
+def test_ratios_are_against_the_tuned_peer(peer_returns, sooner):
+    runs = [run("lstm", 0, 200, [0.9, 1]), run("lstm", 1, 400, [0, 1]), run("recurrent-ppo", 0, 100, peer_returns)]
+    runs += [run("recurrent-ppo-default", 0, 1, [1]), run("recurrent-ppo-default", 1, 1, [0])]
+    lstm, _, default = (line.split(" | ") for line in report.table(report.summarise(runs, 0.9), 0.9).splitlines()[2:])
+    assert lstm[6:11] == ["300 (200 to 400)", "3.00", "15.0 (10.0 to 20.0)", "150 (100 to 200)", sooner]
+    assert default[8:11] == ["1 of 2 reached it", "", ""]
+
+
+@pytest.mark.parametrize(
+    "env_id",
+    ["reconmem/CuedRecall-v0", "minigrid:MiniGrid-MemoryS7-v0", "Pendulum-v1"]
+    + [f"popgym:popgym-{name}Easy-v0" for name in ("Autoencode", "CountRecall", "Concentration", "RepeatFirst")],
+)
+def test_our_agent_and_both_peers_run_on(env_id, reconmem, ran):
+    reconmem("bench", env_id, *QUICK, "--seeds", "0", "--peer-config", "peer.toml", "--peer-minutes", "0.002")
+    assert [each["agent"] for each in results()["summary"]] == ["reconstructive", *job.PEERS]
+    assert all(each["steps"] > 0 and each["peak_mib"] > 50 for each in results()["runs"])
+    assert Image.open("bench/seconds.png").size == Image.open("bench/steps.png").size
+
+
+def test_the_tuned_peer_can_learn_to_remember(reconmem, ran):
+    Path("peer.toml").write_text("n_steps = 16\nbatch_size = 128\npolicy_kwargs.lstm_hidden_size = 16")
+    Path("tiny.toml").write_text("solved_at = 1.0\neval_episodes = 20")
+    options = ["--agents", "recurrent-ppo", "--peer-config", "peer.toml", "--seeds", "0", "--episodes", "50"]
+    reconmem("bench", *MAZE, *QUICK[:4], *options)
+    assert results()["runs"][0]["mean_return"] > 0.95
+
+
+def test_finished_runs_are_reused_only_with_the_same_settings(reconmem, ran):
+    for options in (["--seeds", "0"], ["--seeds", "0", "1"], ["--seeds", "1", "--env-kwargs", "length=2"]):
+        reconmem("bench", *MAZE, *QUICK, "--agents", "mlp", *options)
+    assert [(each.config.seed, each.config.env_kwargs["length"]) for each in ran] == [(0, 1), (1, 1), (1, 2)]
+    assert len(list(Path("bench/runs").iterdir())) == 3
+
+
+def test_agents_take_turns(reconmem, ran):
+    reconmem("bench", *MAZE, *QUICK, "--agents", "mlp", "lstm", "--seeds", "0", "1")
+    assert [each.config.agent for each in ran] == ["mlp", "lstm", "mlp", "lstm"]
+
+
+def test_a_run_stops_once_it_is_solved_and_its_clock_leaves_out_the_scoring(reconmem, ran, monkeypatch):
+    clock = [0.0]
+
+    def slow_score(*args):
+        clock[0] += 1000
+        return job.Score(1.0, None, steps=1)
+
+    real_clock = time.monotonic
+    monkeypatch.setattr(job, "_score", slow_score)
+    monkeypatch.setattr(time, "monotonic", lambda: real_clock() + clock[0])
+    Path("tiny.toml").write_text("solved_at = 0.9\n" + Path("tiny.toml").read_text())
+    reconmem("bench", *MAZE, *QUICK[:4], "--agents", "mlp", "--seeds", "0")
+    (result,) = results()["runs"]
+    assert [point["steps"] for point in result["curve"]] == [16, 32, 34]
+    assert result["seconds"] < 1000
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--agents", "RecurrentPPO"], "nearest is 'recurrent-ppo'"),
+        (["reconmem/TMaze-v0", "Nowhere-v0"], "unknown environment 'Nowhere-v0'"),
+        (["--seeds", "0", "-1"], "seed must be"),
+        (["--seeds"], "seeds must be"),
+        (["--minutes", "0"], "minutes must be"),
+        (["--jobs", "0"], "jobs must be"),
+        (["--peer-config", "tiny.toml"], "unknown setting of RecurrentPPO 'eval_episodes'"),
+        (["reconmem/TMaze-v0", "--env-kwargs", "render_mode=b'x'"], "settings must be"),
+    ],
+)
+def test_bad_input_is_refused_before_any_run(options, cause, reconmem, ran):
+    with pytest.raises(SystemExit, match=cause):
+        reconmem("bench", *options)
+    assert not ran
+    assert not Path("runs").exists()
+
+
+@pytest.mark.parametrize("line", ["n_envs = 0", "policy_kwargs = 3", "batch_size = 1"])
+def test_a_bad_setting_of_the_peer_is_named(line, reconmem, ran):
+    Path("peer.toml").write_text(line)
+    with pytest.raises(SystemExit, match=line.split()[0]):
+        reconmem("bench", *MAZE, *QUICK, "--agents", "recurrent-ppo", "--peer-config", "peer.toml")
+
+
+def test_a_missing_extra_is_named(reconmem, monkeypatch):
+    monkeypatch.setattr(bench.importlib.util, "find_spec", lambda name: None)
+    with pytest.raises(SystemExit, match="'bench' extra"):
+        reconmem("bench")
+
+
+@contextlib.contextmanager
+def stalled_bench(*options):
+    """Yields a benchmark's process, and that of its first worker, which has stalled."""
+    Path("mortal.py").write_text(MORTAL)
+    command = [*COMMAND, "mortal:Mortal-v0", *QUICK, "--agents", "mlp", "--seeds", "0", *options]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            while not Path("pid").exists():
+                assert process.poll() is None, process.stderr.read()
+                time.sleep(0.1)
+            yield process, psutil.Process(int(Path("pid").read_text()))
+        finally:
+            process.kill()
+
+
+def test_an_interrupted_benchmark_stops_its_worker_and_can_be_carried_on(reconmem):
+    with stalled_bench() as (process, worker):
+        process.send_signal(signal.SIGTERM)
+        assert process.wait(60) == 130
+        assert not worker.is_running()
+    reconmem("bench", *process.args[len(COMMAND) :])
+    assert results()["runs"][0]["steps"] == 32
+
+
+def test_a_killed_worker_is_named():
+    with stalled_bench() as (process, worker):
+        worker.kill()
+        assert process.wait(60) == 1
+        assert "Mortal-v0-mlp-0" in process.stderr.read()
+
+
+def test_jobs_run_side_by_side_and_leave_no_process(reconmem):
+    reconmem("bench", *MAZE, *QUICK, "--agents", "mlp", "--seeds", "0", "1", "2", "--jobs", "2")
+    assert [each["seed"] for each in results()["runs"]] == [0, 1, 2]
+    assert not multiprocessing.active_children()
+
+
+def test_bad_input_that_a_worker_finds_is_named(reconmem):
+    Path("peer.toml").write_text("clip_range_vf = -1")
+    with pytest.raises(SystemExit, match="clip_range_vf"):
+        reconmem("bench", *MAZE, *QUICK, "--agents", "recurrent-ppo", "--peer-config", "peer.toml")
+
+
+def test_ray_retries_the_run_of_a_killed_worker(monkeypatch):
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # on any system, this keeps Ray on loopback
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    monkeypatch.setenv("PYTHONPATH", os.getcwd())
+    command = [sys.executable, ROOT / "tests/ray_cluster.py"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as cluster:
+        address = cluster.stdout.readline().strip()
+        assert address.startswith("127.0.0.1:")
+        with stalled_bench("--ray-address", address) as (process, worker):
+            assert "raylet" in worker.parent().name()
+            worker.kill()
+            assert process.wait(120) == 0
+    assert results()["runs"][0]["steps"] == 32
