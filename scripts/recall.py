@@ -100,22 +100,27 @@ def main(args: list[str]) -> None:
         own_key = key * memory.key_of_unit(name, *arguments.unit) if arguments.unit else key
         one_pass, refined = (memory.recall(name, own_key, passes) for passes in (0, arguments.refinements))
         original = square(Image.open(io.BytesIO(originals[name])), memory.size) if name in originals else None
-        rows.append(sheet.Row(_printable(name), original, one_pass, refined))
-        console.print(
-            f"{'' if np.isnan(score) else f'match {score:6.3f}  '}fidelity {refined.fidelity:5.2f}  {rows[-1].name}"
-        )
+        rows.append(sheet.Row(_printable(name), original, one_pass, refined, memory.entries[name].deleted))
+        match = "" if np.isnan(score) else f"match {score:6.3f}  "
+        mark = f" ({sheet.DELETED})" if rows[-1].deleted else ""
+        console.print(f"{match}fidelity {refined.fidelity:5.2f}  {rows[-1].name}{mark}")
     sheet.write(out, rows)
     console.print(f"Wrote {out}")
 
 
 def _pictures(source: Path, every: float) -> tuple[Iterator[tuple[str, Image.Image]], int | None]:
-    """Named from the folder's own name down, so that one memory can hold several folders."""
+    """Named from the folder's own name down."""
     if source.is_file():
-        return read_video(source, every), None
-    found = find_pictures(source).items()
+        return read_video(source, every, _notify), None
+    found = find_pictures(source, _notify).items()
     files = {f"{source.resolve().name}/{name}": path for name, path in found if not sheet.is_sheet(path)}
-    pictures = read_pictures(files, on_error=lambda error: print(f"Passed over: {error}", file=sys.stderr))
-    return pictures, len(files)
+    if len(files) < len(found):
+        _notify(f"Passed over in {source}: {len(found) - len(files):,} of this command's own sheets")
+    return read_pictures(files, on_error=lambda error: _notify(f"Passed over: {error}")), len(files)
+
+
+def _notify(line: str) -> None:
+    print(_printable(line), file=sys.stderr)
 
 
 def _open_memory(arguments: Arguments) -> PhotoMemory:
@@ -136,7 +141,8 @@ def _store(
     memory: PhotoMemory, pictures: Iterator[tuple[str, Image.Image]], count: int | None, file: Path | None
 ) -> dict[str, bytes]:
     """Returns a JPEG of each picture, for the sheet."""
-    originals: dict[str, bytes] = {}
+    originals: list[bytes] = []
+    before = {name: entry.digest for name, entry in memory.entries.items()}
     progress = functools.partial(track, description="Storing", total=count, console=Console(stderr=True))
 
     def squares() -> Iterator[tuple[str, Pixels]]:
@@ -145,18 +151,24 @@ def _store(
                 _check_room(count * memory.nbytes / len(memory))
             pixels = square(picture, memory.size)
             Image.fromarray(pixels).save(jpeg := io.BytesIO(), "JPEG", quality=92)
-            originals[name] = jpeg.getvalue()
+            originals.append(jpeg.getvalue())
             yield name, pixels
 
     try:
-        memory.store(squares())
+        names = memory.store(squares())
     finally:
         if file and originals:  # after Ctrl-C too, so that the next run carries on
             memory.save(file.expanduser())
     if not originals:
         raise InputError("there is no picture that can be read")
-    console.print(f"Remembering {len(memory):,} pictures in {memory.nbytes / 2**20:,.1f} MiB")
-    return originals
+    counts = {
+        "could not be read": (count or len(names)) - len(names),
+        "changed on disk and stored again": sum(memory.entries[name].digest != old for name, old in before.items()),
+        sheet.DELETED: sum(entry.deleted for entry in memory.entries.values()),
+    }
+    notes = "".join(f"; {number:,} {what}" for what, number in counts.items() if number)
+    console.print(f"Remembering {len(memory):,} pictures in {memory.nbytes / 2**20:,.1f} MiB{notes}")
+    return dict(zip(names, originals, strict=True))
 
 
 def _check_room(needed: float) -> None:

@@ -1,13 +1,16 @@
 """Networks that were trained elsewhere: VGG-16 and ResNet-18 from timm's weights."""
 
+import hashlib
 import logging
 import os
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import safetensors.torch
 from torch import Tensor, nn
 
+from reconmem.archive import AnyPath
 from reconmem.errors import InputError
 from reconmem.memory.encoders.stages import Residual, Shape, Stage, stacked
 
@@ -74,33 +77,52 @@ def folded(weights: Weights, convolution: str, norm: str) -> Filter:
 
 class Published(NamedTuple):
     repository: str  # on the Hugging Face hub
+    revision: str
     stages: Callable[[Shape], list[Stage]]
     filters: Callable[[Weights], Iterator[Filter]]  # in the order of the stages' parameters
 
 
 NETWORKS = {
-    "resnet18": Published("timm/resnet18.a1_in1k", resnet18, resnet18_filters),
-    "vgg16": Published("timm/vgg16.tv_in1k", vgg16, vgg16_filters),
+    "resnet18": Published(
+        "timm/resnet18.a1_in1k", "491b427b45c94c7fb0e78b5474cc919aff584bbf", resnet18, resnet18_filters
+    ),
+    "vgg16": Published("timm/vgg16.tv_in1k", "b8d8aa2dd860af9233c8c67385a8097fd6c35d3f", vgg16, vgg16_filters),
 }
 
 
-def published_parameters(name: str, file: str | os.PathLike[str] | None = None) -> list[Tensor]:
+def published_parameters(name: str, file: AnyPath | None = None) -> list[Tensor]:
     """From a safetensors `file`, or else from the hub."""
-    path = os.path.expanduser(file) if file else _download(NETWORKS[name].repository)
+    with _opened(name, file) as weights:
+        return [tensor for each in NETWORKS[name].filters(weights) for tensor in each]
+
+
+def published_digest(name: str, file: AnyPath | None = None) -> str:
+    """Of the values as they were published: a file's layout may vary, and folding rounds differently on each CPU."""
+    digest = hashlib.sha256()
+    with _opened(name, file) as weights:
+        for key in sorted(weights):
+            if weights[key].is_floating_point():
+                digest.update(weights[key].float().numpy().data)
+    return digest.hexdigest()
+
+
+@contextmanager
+def _opened(name: str, file: AnyPath | None) -> Iterator[Weights]:
+    path = os.path.expanduser(file) if file else _download(NETWORKS[name].repository, NETWORKS[name].revision)
     try:
-        return [tensor for each in NETWORKS[name].filters(safetensors.torch.load_file(path)) for tensor in each]
+        yield safetensors.torch.load_file(path)
     except (OSError, KeyError, RuntimeError, safetensors.SafetensorError) as error:
         raise InputError(f"cannot read {path} as timm's {name} in safetensors ({error!r})") from error
 
 
-def _download(repository: str) -> str:
+def _download(repository: str, revision: str) -> str:
     import huggingface_hub  # here, or every command would wait for it at start-up
 
     log = logging.getLogger("huggingface_hub")
     level = log.level
     log.setLevel(logging.ERROR)  # it warns of every retry
     try:
-        return huggingface_hub.hf_hub_download(repository, "model.safetensors")
+        return huggingface_hub.hf_hub_download(repository, "model.safetensors", revision=revision)
     except Exception as error:  # the hub's client lets its HTTP library's errors through
         raise InputError(
             f"cannot download {repository} from the Hugging Face hub ({type(error).__name__}): check the network, "

@@ -1,7 +1,7 @@
 """A reconstructive memory for photographs, with no agent around it."""
 
 import hashlib
-import itertools
+from collections import ChainMap
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple, Self
 
@@ -18,16 +18,17 @@ from reconmem.memory.banks.imagination import compose
 from reconmem.memory.encoders.classes import learn_classes
 from reconmem.memory.encoders.encoder import Encoder, Trace
 from reconmem.memory.encoders.keys import pattern
-from reconmem.memory.encoders.networks import NETWORKS
+from reconmem.memory.encoders.networks import NETWORKS, published_digest
 from reconmem.memory.encoders.pretrained import GivenBranch, Network, design, given_parameters
 from reconmem.memory.photos import keys as photo_keys
+from reconmem.memory.photos import sizes
 from reconmem.memory.photos import store as photo_store
 from reconmem.memory.photos.keys import Region
 from reconmem.memory.photos.refinement import refine
 from reconmem.memory.photos.store import Entry
 from reconmem.pictures import MAX_PICTURES, AnyPicture, Pixels, square
+from reconmem.sources import Name
 
-MAX_SIZE = 1024
 BATCH_PIXELS = 2**17
 REFINEMENTS = 30
 MEAN, PEAK = range(2)
@@ -61,12 +62,13 @@ class PhotoMemory:
     ) -> None:
         if isinstance(encoder, str):
             check_choice("encoder", encoder, NETWORKS)
+        sizes.outline(design(encoder), size)
         self._build(design(encoder), size, consolidation, device)
         self.branch.take(given_parameters(encoder, weights))
         self.has_own_weights = not isinstance(encoder, str) or weights is not None
+        self.weights_digest = published_digest(encoder, weights) if isinstance(encoder, str) else ""
 
     def _build(self, design: str, size: int, consolidation: Consolidation, device: torch.device | str) -> None:
-        check_range("size", size, 1, MAX_SIZE, whole=True)
         self.design, self.size, self.consolidation, self.device = design, size, consolidation, torch.device(device)
         self.branch = GivenBranch(design, (3, size, size))
         self.encoder = Encoder([self.branch]).to(device)
@@ -85,22 +87,38 @@ class PhotoMemory:
 
     def store(
         self, pictures: Mapping[str, AnyPicture] | Iterable[tuple[str, AnyPicture]], recalled: bool = False
-    ) -> None:
-        """A picture replaces any other of its name. One that is already stored is not encoded again."""
-        pairs = pictures.items() if isinstance(pictures, Mapping) else pictures
-        squares = ((str(name), square(picture, self.size)) for name, picture in pairs)
-        digested = ((name, pixels, hashlib.sha256(pixels.tobytes()).hexdigest()) for name, pixels in squares)
-        fresh = (each for each in digested if each[0] not in self.entries or self.entries[each[0]].digest != each[2])
-        while batch := list(itertools.islice(fresh, max(1, BATCH_PIXELS // self.size**2))):
-            names, pixels, digests = zip(*batch, strict=True)
-            if len(self) + len(names) > MAX_PICTURES:
-                raise InputError(f"a memory holds at most {MAX_PICTURES:,} pictures")
-            traces = self.encode(pixels)
-            for row, (name, digest, gist) in enumerate(zip(names, digests, self._gists(traces), strict=True)):
-                layers = photo_store.pack(
-                    self.encoder, Trace(*(part[row, None] for part in traces)), self.consolidation
-                )
-                self.entries[name] = Entry(layers, gist.numpy().tobytes(), digest, recalled)
+    ) -> list[str]:
+        """Returns the name that each picture is under. One that is already stored is not encoded again.
+
+        A picture replaces any other of its name, but those of `read_folder` and `read_video` replace only what came
+        from the same file. If their name is taken, they get a longer one.
+        """
+        names, waiting, batch = [], dict[str, Entry](), dict[str, Pixels]()
+        known = ChainMap(waiting, self.entries)
+        for wanted, picture in pictures.items() if isinstance(pictures, Mapping) else pictures:
+            pixels = square(picture, self.size)
+            digest, source = hashlib.sha256(pixels.tobytes()).hexdigest(), getattr(wanted, "source", "")
+            names.append(name := _free_name(wanted, digest, known) if isinstance(wanted, Name) else str(wanted))
+            if name not in known or known[name].digest != digest:
+                waiting[name], batch[name] = Entry([], b"", digest, recalled, source), pixels
+            elif source and name not in waiting:
+                self.entries[name] = self.entries[name]._replace(source=source)
+            if len(batch) >= BATCH_PIXELS // self.size**2:
+                self._take(waiting, batch)
+        self._take(waiting, batch)
+        return names
+
+    def _take(self, waiting: dict[str, Entry], batch: dict[str, Pixels]) -> None:
+        """Move the `waiting` entries into the memory, with the traces of their pictures."""
+        if not batch:
+            return
+        if len(self) + sum(name not in self.entries for name in batch) > MAX_PICTURES:
+            raise InputError(f"a memory holds at most {MAX_PICTURES:,} pictures")
+        traces = self.encode(batch.values())
+        for row, (name, gist) in enumerate(zip(batch, self._gists(traces), strict=True)):
+            layers = photo_store.pack(self.encoder, Trace(*(part[row, None] for part in traces)), self.consolidation)
+            self.entries[name] = waiting.pop(name)._replace(layers=layers, gist=gist.numpy().tobytes())
+        batch.clear()
 
     def write_back(self, name: str, recollection: Recollection) -> None:
         """Store a reconstruction as a memory of its own, marked as recalled (§2.1.2 step 3)."""
@@ -207,16 +225,22 @@ class PhotoMemory:
     def save(self, path: AnyPath) -> None:
         """Write `path`.zip, all or nothing. It holds the encoder's weights too, unless they are the hub's."""
         weights = [each.data for each in self.branch.parameters()] if self.has_own_weights else []
-        photo_store.write(path, photo_store.Saved(self.design, self.size, self.consolidation, self.entries, weights))
+        saved = photo_store.Saved(
+            self.design, self.size, self.consolidation, self.entries, weights, self.weights_digest
+        )
+        photo_store.write(path, saved)
 
     @classmethod
     def load(cls, path: AnyPath, weights: AnyPath | None = None, device: torch.device | str = "cpu") -> Self:
-        """`weights` stands in for the hub's, if the file needs those."""
+        """`weights` stands in for the hub's. Any but those that the memory was made with are refused."""
         saved, memory = photo_store.read(path), cls.__new__(cls)
+        if (weights or not saved.weights) and not _was_made_with(saved, weights):
+            raise InputError(f"{path} was stored with other weights than {weights or 'those of the hub'}")
         with photo_store.PHOTOS.interpreting(path):
             memory._build(saved.design, saved.size, saved.consolidation, device)
             memory.branch.take(saved.weights or given_parameters(saved.design, weights))
         memory.entries, memory.has_own_weights = saved.entries, bool(saved.weights)
+        memory.weights_digest = saved.weights_digest
         return memory
 
     def _entry(self, name: str) -> Entry:
@@ -246,3 +270,23 @@ class PhotoMemory:
         check_range("top", top, 1, whole=True)
         names, order = list(self.entries), scores.argsort(descending=True, stable=True)[:top]
         return [Match(names[index], scores[index].item()) for index in order.tolist()]
+
+
+def _free_name(wanted: Name, digest: str, entries: Mapping[str, Entry]) -> str:
+    """The first that is unused, or that holds this very file, or this picture from before its folder moved."""
+
+    def is_free(entry: Entry | None) -> bool:
+        if entry is None or entry.source == wanted.source:
+            return True
+        return entry.digest == digest and (entry.deleted or not entry.source)
+
+    return next(name for name in wanted.alternatives() if is_free(entries.get(name)))
+
+
+def _was_made_with(saved: photo_store.Saved, weights: AnyPath | None) -> bool:
+    if saved.design not in NETWORKS:
+        return False
+    if saved.weights_digest or not saved.weights:
+        return published_digest(saved.design, weights) == saved.weights_digest
+    pairs = zip(saved.weights, given_parameters(saved.design, weights), strict=True)
+    return all(own.shape == given.shape and torch.allclose(own, given, atol=1e-5) for own, given in pairs)

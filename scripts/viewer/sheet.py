@@ -14,6 +14,7 @@ from reconmem.memory.photos.memory import Recollection
 from reconmem.pictures import Pixels
 
 SIGNATURE = "reconmem recall"
+DELETED = "deleted from disk"
 PANEL_INCHES = 2.3
 LONGEST_NAME = 30
 
@@ -23,6 +24,7 @@ class Row(NamedTuple):
     original: Pixels | None  # None if only the memory is left
     one_pass: Recollection
     refined: Recollection
+    deleted: bool
 
 
 def is_sheet(path: Path) -> bool:
@@ -43,7 +45,7 @@ def write(path: Path, rows: Sequence[Row]) -> None:
     from matplotlib.figure import Figure  # here, or every command would wait for it at start-up
 
     figure = Figure((4 * PANEL_INCHES, 1.1 * PANEL_INCHES * len(rows)), layout="constrained")
-    for panels, (name, original, one_pass, refined) in zip(
+    for panels, (name, original, one_pass, refined, deleted) in zip(
         figure.subplots(len(rows), 4, squeeze=False), rows, strict=True
     ):
         original = np.full_like(refined.picture, 255) if original is None else original
@@ -60,6 +62,8 @@ def write(path: Path, rows: Sequence[Row]) -> None:
             axes.imshow(picture)
             axes.set(xticks=[], yticks=[])
             axes.set_title(title, fontsize=8, parse_math=False)
+        if deleted:
+            panels[0].text(0.5, 0.5, DELETED, ha="center", va="center", transform=panels[0].transAxes)
     path.parent.mkdir(parents=True, exist_ok=True)
     with atomic_write(path) as file:
         figure.savefig(file, format="png", dpi=100, metadata={"Software": SIGNATURE})

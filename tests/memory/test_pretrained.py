@@ -115,7 +115,8 @@ def test_a_layer_that_does_not_fit_is_named(layers, message):
 
 
 def test_missing_weights_get_one_line(monkeypatch):
-    def offline(*args):
+    def offline(*args, revision):
+        assert len(revision) == 40  # a commit, which cannot change
         assert not logging.getLogger("huggingface_hub.utils").isEnabledFor(logging.WARNING)
         raise ConnectionError
 
