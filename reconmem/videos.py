@@ -14,6 +14,7 @@ from reconmem.sources import Notify
 
 REORDERING = 0.5  # seconds; a clock that falls back by more has restarted
 WIDEST_PIXEL = 10
+WITHOUT_SHOW_TIMES = ("avi", "asf")  # they say only when a frame is decoded
 
 
 def sample(path: Path, every: float, notify: Notify) -> Iterator[tuple[float, Image.Image]]:
@@ -24,7 +25,8 @@ def sample(path: Path, every: float, notify: Notify) -> Iterator[tuple[float, Im
             stream = container.streams.best("video")
             if not isinstance(stream, av.VideoStream):
                 raise InputError(f"cannot read {path} as a video: it has no pictures")
-            for time, frame in timed(_decoded(container, stream, damage), 1 / float(stream.guessed_rate or 25)):
+            frames, period = _decoded(container, stream, damage), 1 / float(stream.guessed_rate or 25)
+            for time, frame in _timed(frames, period, by_decoding=container.format.name in WITHOUT_SHOW_TIMES):
                 if time + 1e-6 >= due * every:
                     due = int((time + 1e-6) // every) + 1
                     yield time, _shown(frame, stream.sample_aspect_ratio)
@@ -50,10 +52,12 @@ def _decoded(
         yield from stream.decode(None)
 
 
-def timed(frames: Iterable[av.VideoFrame], period: float) -> Iterator[tuple[float, av.VideoFrame]]:
+def _timed(frames: Iterable[av.VideoFrame], period: float, by_decoding: bool) -> Iterator[tuple[float, av.VideoFrame]]:
     """Seconds from the first frame. Where recordings were joined and the clock restarts, they run on."""
     now, first, offset = -period, np.inf, 0.0
     for frame in frames:
+        if by_decoding:
+            frame.pts = frame.dts
         if frame.time is None:
             now += period
         elif frame.time <= first or frame.time + offset < now - REORDERING:

@@ -120,6 +120,11 @@ def test_a_bad_packet_costs_only_itself(caplog):
     assert "Passed over in clip.mp4: 1 damaged packet" in caplog.messages
 
 
+@pytest.mark.parametrize("suffix", ["mkv", "ts", "avi", "h264"])
+def test_times_count_from_the_first_frame(suffix):
+    assert_shows(write_video(f"clip.{suffix}", range(3)).name, range(3))
+
+
 def test_joined_recordings_play_one_after_another():
     parts = [write_video("part.ts", seeds).read_bytes() for seeds in ([0, 1], [2], [3, 4])]
     Path("joined.ts").write_bytes(b"".join(parts))
