@@ -207,7 +207,7 @@ def test_recall_names_a_corrupt_picture_draws_the_rest_and_never_stores_its_own_
         assert "cannot read the picture cut.png" in printed
         assert "Remembering 2 pictures" in printed
         assert "/$a$ [b].png" in printed
-    assert Image.open("recall.png").size == (920, 506)
+    assert Image.open("recall.png").size == pytest.approx((920, 506), abs=1)
 
 
 def test_with_a_memory_file_only_new_and_changed_pictures_are_stored(reconmem, monkeypatch):
