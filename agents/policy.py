@@ -11,14 +11,15 @@ from torch import Tensor, nn
 from reconmem.agents.models.base import Agent, Chooser, Course, State, Thought
 from reconmem.agents.models.reconstructive import ReconstructiveAgent
 from reconmem.agents.networks import head
-from reconmem.agents.networks.actions import Choices, actions_for
+from reconmem.agents.networks.actions import actions_for
 from reconmem.agents.networks.critic import Critic
 from reconmem.agents.networks.encoders import build_encoder
 from reconmem.agents.networks.observations import Batch, ObservationReader
 from reconmem.agents.networks.task_network import TaskNetworks, task_network
 from reconmem.agents.settings import AgentSettings
 from reconmem.agents.trees import tree_leaves, tree_map
-from reconmem.envs.wrappers.adapters import ACTION_MASK, flatten_observation
+from reconmem.envs.wrappers.adapters import flatten_observation
+from reconmem.envs.wrappers.masks import ACTION_MASK
 from reconmem.errors import InputError
 from reconmem.memory.encoders.encoder import Percept
 from reconmem.memory.encoders.layers import lively_linear
@@ -53,10 +54,7 @@ class MemoryPolicy(nn.Module):
         super().__init__()
         self.reader = ObservationReader(observation_space, settings.channels)
         self.actions = actions_for(action_space)
-        for part in self.reader.parts:
-            fits = isinstance(self.actions, Choices) and np.prod(part.raw_shape) == self.actions.size
-            if part.name == ACTION_MASK and not fits:
-                raise InputError(f"{ACTION_MASK} has shape {part.raw_shape}, which does not fit {action_space}")
+        self.reader.check_mask(action_space)
         self.agent = agent_class(build_encoder(self.reader, settings), settings)
         if settings.feeds_back and agent_class.hear is Agent.hear:
             raise InputError(f"feeds_back needs an agent that can hear its output, which {agent_class.__name__} cannot")
@@ -149,4 +147,6 @@ class MemoryPolicy(nn.Module):
             batch[part.name] = values.reshape(-1, *part.raw_shape)
         if len(leading) > 1:
             raise InputError("the parts of the observation have different batch sizes")
+        if ACTION_MASK in given:  # obeyed even by an agent that trained without one
+            batch.setdefault(ACTION_MASK, given[ACTION_MASK])
         return batch, leading == {()}

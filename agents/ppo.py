@@ -40,6 +40,7 @@ from reconmem.agents.training.warmup import Warmup
 from reconmem.agents.trees import tree_index
 from reconmem.archive import AnyPath, Tensors
 from reconmem.envs.factory import AnyEnv, as_vec_env
+from reconmem.envs.vector.attributes import check_mask_is_observed
 from reconmem.envs.vector.gymnasium import IDLE
 from reconmem.envs.wrappers.adapters import flatten_observation, flatten_space
 from reconmem.errors import InputError, check_range, unknown
@@ -250,6 +251,7 @@ class MemoryPPO(OnPolicyAlgorithm):
         self.rollout_buffer = rollout_buffer = Rollout(self.settings.gradient_window)
         reads: reports.TimedReads = []
         check_finite(flatten_observation(self._last_obs), f"step {self.num_timesteps // env.num_envs}")
+        check_mask_is_observed(env)
         callback.on_rollout_start()
 
         for n_steps in range(n_rollout_steps):

@@ -1,9 +1,9 @@
 """Make environments that agents can use, from an id or from whatever the caller already has."""
 
+import dataclasses
 import functools
 import importlib
 import inspect
-import itertools
 import os
 import re
 import sys
@@ -13,13 +13,17 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.vector import VectorEnv
+from minigrid.minigrid_env import MiniGridEnv
 from stable_baselines3.common.env_util import is_wrapped
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 
 from reconmem.envs.vector.gymnasium import GymnasiumVecEnv
 from reconmem.envs.vector.serial import SerialVecEnv
-from reconmem.envs.wrappers.adapters import adapt
+from reconmem.envs.vector.supersuit import SuperSuitVecEnv, completed, is_supersuit
+from reconmem.envs.wrappers.adapters import FlatObservation
+from reconmem.envs.wrappers.categories import categorical_parts
+from reconmem.envs.wrappers.minigrid import MiniGridConventions
 from reconmem.envs.wrappers.monitor import RunningMonitor
 from reconmem.envs.wrappers.stagger import Stagger
 from reconmem.errors import InputError, unknown
@@ -54,11 +58,24 @@ def make_env(env: str | EnvSpec | gym.Env[Any, Any], **env_kwargs: Any) -> gym.E
     """One monitored environment whose observations Stable-Baselines3's tools can handle."""
     if isinstance(env, str):
         env = find_spec(env)
-    if isinstance(env, EnvSpec):
-        env = construct(env, env_kwargs)
-    elif env_kwargs:
-        raise InputError(ALREADY_MADE)
-    env = adapt(env)
+    if not isinstance(env, EnvSpec):
+        if env_kwargs:
+            raise InputError(ALREADY_MADE)
+        return adapt(env)
+    made = construct(env, env_kwargs)
+    try:
+        return adapt(made)
+    except BaseException:
+        made.close()
+        raise
+
+
+def adapt(env: gym.Env[Any, Any]) -> gym.Env[Any, Any]:
+    """Wrap `env` as far as it needs. Adapting twice changes nothing."""
+    if not is_wrapped(env, FlatObservation):
+        if isinstance(env.unwrapped, MiniGridEnv):
+            env = MiniGridConventions(env)
+        env = FlatObservation(env, categorical_parts(env))
     return env if is_wrapped(env, Monitor) else RunningMonitor(env)
 
 
@@ -66,7 +83,7 @@ def make_vec_env(
     env_id: str,
     n_envs: int = 1,
     env_kwargs: Mapping[str, Any] | None = None,
-    vec_env_cls: Callable[..., DummyVecEnv | SubprocVecEnv] = DummyVecEnv,
+    vec_env_cls: Callable[..., DummyVecEnv | SubprocVecEnv] = SerialVecEnv,
 ) -> VecEnv:
     """`n_envs` of `make_env`. A `SubprocVecEnv` gets the registration itself, so it works wherever that was made."""
     spec = find_spec(env_id)
@@ -77,12 +94,20 @@ def training_env(
     env_id: str, n_envs: int, env_kwargs: Mapping[str, Any], easier: Sequence[Mapping[str, Any]] = ()
 ) -> VecEnv:
     """The copies take turns at being the task itself and each of its `easier` versions, which override options."""
-    spec, versions = find_spec(env_id), itertools.cycle([{}, *easier])
-    copies = [Stagger(make_env(spec, **{**env_kwargs, **next(versions)})) for _ in range(n_envs)]
-    for options, copy in zip(easier, copies[1:], strict=False):
-        if (copy.observation_space, copy.action_space) != (copies[0].observation_space, copies[0].action_space):
+    spec, versions = find_spec(env_id), [{}, *easier]
+    # Gymnasium's checks slow every step, and would find nothing in a later copy that they did not in the first.
+    unchecked = dataclasses.replace(spec, disable_env_checker=True, order_enforce=False)
+
+    def make_copy(index: int) -> gym.Env[Any, Any]:
+        options = {**env_kwargs, **versions[index % len(versions)]}
+        return Stagger(make_env(spec if index < len(versions) else unchecked, **options))
+
+    env = SerialVecEnv([functools.partial(make_copy, index) for index in range(n_envs)])
+    for options, copy in zip(easier, env.envs[1:], strict=False):
+        if (copy.observation_space, copy.action_space) != (env.observation_space, env.action_space):
+            env.close()
             raise InputError(f"the easier version {dict(options)} changes the environment's spaces")
-    return SerialVecEnv([functools.partial(copies.__getitem__, index) for index in range(n_envs)])
+    return env
 
 
 def as_vec_env(env: AnyEnv, n_envs: int, env_kwargs: Mapping[str, Any] | None = None) -> VecEnv:
@@ -92,13 +117,13 @@ def as_vec_env(env: AnyEnv, n_envs: int, env_kwargs: Mapping[str, Any] | None = 
     if env_kwargs:
         raise InputError(ALREADY_MADE)
     if isinstance(env, VecEnv):
-        return env
+        return completed(env)
     if isinstance(env, VectorEnv):
-        return GymnasiumVecEnv(env)
+        return SuperSuitVecEnv(env) if is_supersuit(env) else GymnasiumVecEnv(env)
     if not isinstance(env, gym.Env):
         raise InputError(f"expected an id, a Gymnasium environment or a vector environment, not {env!r}")
     single = make_env(env)
-    return DummyVecEnv([lambda: single])
+    return SerialVecEnv([lambda: single])
 
 
 def construct(spec: EnvSpec, env_kwargs: Mapping[str, Any]) -> gym.Env[Any, Any]:

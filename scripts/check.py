@@ -18,7 +18,8 @@ from reconmem.agents.networks.observations import Part, check_finite
 from reconmem.agents.policy import MemoryPolicy
 from reconmem.agents.settings import AgentSettings
 from reconmem.envs.factory import make_env
-from reconmem.envs.wrappers.adapters import ACTION_MASK, TEXT_SPACES, flatten_observation, leaves
+from reconmem.envs.wrappers.adapters import TEXT_SPACES, flatten_observation, leaves
+from reconmem.envs.wrappers.masks import mask_names
 from reconmem.errors import InputError
 from reconmem.scripts.console import Repeatable, console, parse, parse_env_kwargs, run
 
@@ -72,7 +73,7 @@ def describe(part: Part) -> str:
         "categories": f"categories, as {part.shape[0]} one-hot inputs, through dense layers",
         "vector": f"{part.shape[0]} number(s), through dense layers",
     }[part.kind]
-    return text + ("; it also masks the actions" if part.name == ACTION_MASK else "")
+    return text + ("; it also masks the actions" if mask_names([part.name]) else "")
 
 
 def gymnasium_findings(env: gym.Env[Any, Any]) -> Iterator[Finding]:
@@ -90,9 +91,11 @@ def gymnasium_findings(env: gym.Env[Any, Any]) -> Iterator[Finding]:
 def space_findings(parts: list[Part]) -> Iterator[Finding]:
     for part in parts:
         space: Any = part.space
-        is_whole = isinstance(space, spaces.Box) and space.dtype.kind in "iu" and part.name != ACTION_MASK
+        is_whole = isinstance(space, spaces.Box) and space.dtype.kind in "iu" and not mask_names([part.name])
         if is_whole and 2 < int(space.high.max()) - int(space.low.min()) + 1 < PIXEL_LEVELS:
             yield Finding(f"{part.name!r} is read as quantities. If its integers are codes, use MultiDiscrete.")
+        if part.kind == "vector" and len(part.raw_shape) == 3:
+            yield Finding(f"{part.name!r} is read as a table. If it is a picture, train with --channels first or last.")
         if part.kind == "picture" and len(part.raw_shape) == 3 and min(part.raw_shape) > 4:
             side, other = ("first", "last") if part.channels_first else ("last", "first")
             yield Finding(
@@ -101,7 +104,7 @@ def space_findings(parts: list[Part]) -> Iterator[Finding]:
 
 
 def play_findings(env: gym.Env[Any, Any], policy: MemoryPolicy) -> Iterator[Finding]:
-    episodes, paid, reports_success, step = 0, False, False, 0
+    episodes, self_truncated, paid, reports_success, step = 0, 0, False, False, 0
     try:
         observation, _ = env.reset(seed=0)
         for step in range(PLAY_STEPS):
@@ -113,6 +116,7 @@ def play_findings(env: gym.Env[Any, Any], policy: MemoryPolicy) -> Iterator[Find
             paid |= bool(reward)
             if terminated or truncated:
                 episodes += 1
+                self_truncated += not (terminated or is_out_of_time(env))
                 reports_success |= "is_success" in info
                 observation, _ = env.reset()
     except Exception as error:
@@ -120,12 +124,25 @@ def play_findings(env: gym.Env[Any, Any], policy: MemoryPolicy) -> Iterator[Find
         return
     if not episodes:
         yield Finding(f"no episode ended in {PLAY_STEPS:,} random steps. If none can, register max_episode_steps.")
+    if self_truncated:
+        yield Finding(
+            f"the environment truncated {self_truncated:,} of {episodes:,} episodes by itself, without a TimeLimit. "
+            "Training counts the reward that would have followed, so return terminated if the task is really over."
+        )
     if not paid:
         yield Finding(
             f"no reward came in {PLAY_STEPS:,} random steps. The agent learns only from rewards that it finds."
         )
     if episodes and not reports_success:
         yield Finding('set info["is_success"] on an episode\'s last step to get success curves.')
+
+
+def is_out_of_time(env: Any) -> bool:
+    while isinstance(env, gym.Wrapper):
+        if isinstance(env, gym.wrappers.TimeLimit) and (env._elapsed_steps or 0) >= env._max_episode_steps:
+            return True
+        env = env.env
+    return False
 
 
 if __name__ == "__main__":

@@ -12,8 +12,9 @@ from rich.progress import track
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 from torch import Tensor
 
-from reconmem.agents.networks.observations import Batch, ObservationReader, check_finite, check_mask_is_observed
+from reconmem.agents.networks.observations import Batch, ObservationReader, check_finite
 from reconmem.agents.settings import LEARNED, AgentSettings, PPOSettings
+from reconmem.envs.vector.attributes import check_mask_is_observed, offers
 from reconmem.envs.wrappers.adapters import flatten_observation
 from reconmem.errors import InputError
 from reconmem.memory.encoders.encoder import Branch, Encoder
@@ -71,7 +72,7 @@ def pretrain_encoder(
     inputs = [torch.cat(parts) for parts in zip(*play, strict=True)]
 
     labelled = None
-    if env.has_attr(LABELS):
+    if offers(env, LABELS):
         seed = int(torch.randint(2**31, (), generator=generator))
         ((examples, classes),) = env.env_method(LABELS, count, seed, indices=0)
         if isinstance(env, VecNormalize):

@@ -12,8 +12,10 @@ from stable_baselines3.common.vec_env import VecEnv
 from torch import Tensor
 
 from reconmem.agents.networks.actions import categories
+from reconmem.agents.networks.layouts import as_planes, layout_of
 from reconmem.agents.settings import Channels
-from reconmem.envs.wrappers.adapters import ACTION_MASK, flatten_space, leaves
+from reconmem.envs.wrappers.adapters import flatten_space, leaves
+from reconmem.envs.wrappers.masks import ACTION_MASK, as_allowed, check_mask_size, mask_names
 from reconmem.errors import InputError
 
 MAX_INPUT_SIZE = 2**22
@@ -29,27 +31,25 @@ class Part:
     def __init__(self, name: str, space: spaces.Space[Any], channels: Channels) -> None:
         self.name, self.space = name, space
         self.raw_shape = raw = tuple(space.shape or ())
+        self._check_size(raw)
+        layout = layout_of(space, channels)
+        self.channels_first = layout == "first"
+        planes = as_planes(np.broadcast_to(0, (1, *raw)), self.channels_first).shape[1:] if layout else ()
         if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
             self.counts, self.starts = categories(space)
-            if len(raw) in (2, 3):  # a plane for each category of each of a cell's codes
-                self.counts = np.atleast_3d(self.counts).max((0, 1))
-                self.kind, self.shape = "grid", (int(self.counts.sum()), *raw[:2])
-            else:
-                self.counts = self.counts.ravel()
-                self.kind, self.shape = "categories", (int(self.counts.sum()),)
-        elif len(raw) == 3:
-            self.channels_first = channels == "first" or (channels == "auto" and channels_come_first(raw))
-            self.kind, self.shape = "picture", raw if self.channels_first else (raw[2], *raw[:2])
-        elif len(raw) == 2 and min(raw) >= 5:
-            self.channels_first = True
-            self.kind, self.shape = "picture", (1, *raw)
-        elif len(raw) == 4 and min(raw[1:3]) >= 5:  # stacked frames [frame, row, column, channel]
-            self.channels_first = False
-            self.kind, self.shape = "picture", (raw[0] * raw[3], *raw[1:3])
+            if layout:  # a plane for each category of each of a cell's codes
+                self.counts = as_planes(self.counts[None], self.channels_first).max((0, 2, 3))
+            self.counts = self.counts.ravel()
+            self.kind, self.shape = "grid" if layout else "categories", (int(self.counts.sum()), *planes[1:])
+        elif layout:
+            self.kind, self.shape = "picture", planes
         else:
             self.kind, self.shape = "vector", (math.prod(raw),)
-        if not 0 < math.prod(self.shape) <= MAX_INPUT_SIZE:
-            raise InputError(f"{name!r} makes {math.prod(self.shape):,} inputs; it must make 1 to {MAX_INPUT_SIZE:,}")
+        self._check_size(self.shape)
+
+    def _check_size(self, shape: tuple[int, ...]) -> None:
+        if not 0 < math.prod(shape) <= MAX_INPUT_SIZE:
+            raise InputError(f"{self.name!r} makes {math.prod(shape):,} inputs; it must make 1 to {MAX_INPUT_SIZE:,}")
 
     def read(self, values: NDArray[Any]) -> Tensor:
         """[batch, *raw_shape] → [batch, *shape]"""
@@ -61,25 +61,20 @@ class Part:
         return tensor.reshape(-1, *self.shape)
 
     def _one_hot(self, values: NDArray[Any]) -> Tensor:
-        codes = (values.astype(np.int64) - self.starts).reshape(len(values), *self.shape[1:], len(self.counts))
+        codes = values.astype(np.int64) - self.starts
+        if self.kind == "grid":
+            codes = np.moveaxis(as_planes(codes, self.channels_first), 1, -1)
+        codes = codes.reshape(len(values), *self.shape[1:], len(self.counts))
         if ((codes < 0) | (codes >= self.counts)).any():
             raise InputError(f"a value of {self.name!r} is outside its {type(self.space).__name__} space")
         hot = torch.from_numpy(codes + self.counts.cumsum() - self.counts)
         return torch.zeros(*hot.shape[:-1], self.shape[0]).scatter_(-1, hot, 1).movedim(-1, 1)
 
 
-def channels_come_first(shape: tuple[int, ...]) -> bool:
-    """Two equal neighbouring axes are the rows and columns. Failing that, the shorter end is the channels.
-
-    A tie, as in (3, 3, 3), goes to channels last, which is Gymnasium's custom.
-    """
-    first, middle, last = shape
-    return first != middle and (middle == last or first < last)
-
-
 class ObservationReader:
     def __init__(self, space: spaces.Space[Any], channels: Channels) -> None:
         self.parts = [Part(name, part, channels) for name, part in sorted(leaves(flatten_space(space)))]
+        self.masks = mask_names(part.name for part in self.parts)
         self.spatial = [part for part in self.parts if part.kind in ("picture", "grid")]
         self.flat = [part for part in self.parts if part not in self.spatial]
         self.shapes = [part.shape for part in self.spatial]
@@ -94,8 +89,14 @@ class ObservationReader:
 
     def allowed_actions(self, batch: Batch) -> Tensor:
         """The action mask [batch, choice], which has no columns if the environment gives none."""
-        rows = len(batch[self.parts[0].name])
-        return torch.as_tensor(np.array(batch.get(ACTION_MASK, np.zeros((rows, 0))), bool)).flatten(1)
+        rows, names = len(batch[self.parts[0].name]), self.masks or batch.keys() & {ACTION_MASK}
+        masks = [as_allowed(np.asarray(batch[name])).reshape(rows, -1) for name in names]
+        return torch.from_numpy(np.concatenate([np.zeros((rows, 0), bool), *masks], 1))
+
+    def check_mask(self, action_space: spaces.Space[Any]) -> None:
+        if self.masks:
+            sizes = (math.prod(part.raw_shape) for part in self.parts if part.name in self.masks)
+            check_mask_size(sum(sizes), action_space)
 
 
 def check_finite(batch: Batch, when: str, envs: Sequence[int] | None = None) -> None:
@@ -109,24 +110,20 @@ def check_finite(batch: Batch, when: str, envs: Sequence[int] | None = None) -> 
 
 
 def check_spaces(env: VecEnv, observation_space: spaces.Space[Any], action_space: spaces.Space[Any]) -> None:
-    """An observation's bounds may differ from the agent's, since the encoder takes its scale from data."""
+    """An agent reads each part by its own space, so where that is a Box, any numbers of the same shape will do.
+
+    A mask that the agent was not trained with is obeyed, though not seen.
+    """
     given = flatten_space(env.observation_space)
-    if _outline(given) != _outline(observation_space):
+    parts, known = dict(leaves(given)), dict(leaves(observation_space))
+    added_mask = None if mask_names(known) else parts.pop(ACTION_MASK, None)
+    if parts.keys() != known.keys() or not all(_fits(parts[name], part) for name, part in known.items()):
         raise InputError(f"the environment's observation space is {given}, but the agent's is {observation_space}")
     if env.action_space != action_space:
         raise InputError(f"the environment's action space is {env.action_space}, but the agent's is {action_space}")
+    if added_mask is not None:
+        check_mask_size(math.prod(added_mask.shape), action_space)
 
 
-def _outline(space: spaces.Space[Any]) -> dict[str, Any]:
-    return {name: part.shape if isinstance(part, spaces.Box) else part for name, part in leaves(space)}
-
-
-def check_mask_is_observed(env: VecEnv) -> None:
-    """A vector environment that was put together elsewhere, and has just been reset, may hide its action mask."""
-    has_mask = env.has_attr("action_masks") or ACTION_MASK in env.unwrapped.reset_infos[0]
-    is_discrete = isinstance(env.action_space, spaces.Discrete | spaces.MultiDiscrete)
-    if has_mask and is_discrete and ACTION_MASK not in dict(leaves(env.observation_space)):
-        raise InputError(
-            "the environment has an action mask that the agent cannot see: pass its id, or wrap each copy in "
-            "reconmem.make_env"
-        )
+def _fits(given: spaces.Space[Any], known: spaces.Space[Any]) -> bool:
+    return given.shape == known.shape if isinstance(known, spaces.Box) else given == known

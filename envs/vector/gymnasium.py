@@ -1,5 +1,6 @@
 """A `gymnasium.vector` environment as a Stable-Baselines3 one."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium as gym
@@ -22,6 +23,8 @@ class GymnasiumVecEnv(VecEnv):
 
     In next-step mode, only a bare `SyncVectorEnv` or `AsyncVectorEnv` can be reset early. Any other spends a step on
     the reset. That step is marked `IDLE` and made an episode of its own, so it leaves nothing in the next one's memory.
+
+    The environment's own report of an episode stands, since it may come from beneath a wrapper that scales rewards.
     """
 
     def __init__(self, env: VectorEnv[Any, Any, Any]) -> None:
@@ -32,6 +35,7 @@ class GymnasiumVecEnv(VecEnv):
         if self.mode is AutoresetMode.NEXT_STEP and isinstance(env, SyncVectorEnv | AsyncVectorEnv):
             self.mode = AutoresetMode.DISABLED
         super().__init__(env.num_envs, flatten_space(env.single_observation_space), env.single_action_space)
+        self._is_monitored = self.has_attr("get_episode_rewards")  # a `Monitor` knows a lost life from a lost game
 
     def reset(self) -> Any:
         observations, self.reset_infos = self.env.reset(seed=self._seeds[0])
@@ -49,12 +53,16 @@ class GymnasiumVecEnv(VecEnv):
         self._returns += rewards * ~idle
         self._lengths += ~idle
         for env in ended.nonzero()[0]:
-            final = rows[env]
+            final, info = rows[env], infos[env]
             if self.mode is AutoresetMode.SAME_STEP:
-                final, infos[env] = self._flatten(infos[env]["final_obs"]), infos[env].get("final_info", {})
+                final, infos[env] = self._flatten(info["final_obs"]), info.get("final_info", {})
             infos[env]["terminal_observation"] = final
             infos[env]["TimeLimit.truncated"] = not terminated[env]
-            infos[env]["episode"] = {"r": float(self._returns[env]), "l": int(self._lengths[env])}
+            report = infos[env].pop("episode", None) or info.get("episode")
+            if isinstance(report, Mapping) and report.keys() >= {"r", "l"}:
+                infos[env]["episode"] = {**report, "r": float(report["r"]), "l": int(report["l"])}
+            elif not self._is_monitored:
+                infos[env]["episode"] = {"r": float(self._returns[env]), "l": int(self._lengths[env])}
         for env in idle.nonzero()[0]:
             infos[env] = {IDLE: True}
         self._returns[ended] = self._lengths[ended] = 0

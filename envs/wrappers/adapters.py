@@ -8,42 +8,33 @@ from typing import Any, SupportsFloat
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
-from minigrid.core.constants import COLOR_TO_IDX, OBJECT_TO_IDX
 from minigrid.core.mission import MissionSpace
-from minigrid.minigrid_env import MiniGridEnv
 from numpy.typing import NDArray
 
+from reconmem.envs.wrappers.masks import ACTION_MASK, mask_names, mask_reader, mask_size
 from reconmem.errors import InputError
 
-ACTION_MASK = "action_mask"
 WHOLE = "observation"  # the key of an observation that has no parts
 TEXT_FEATURES = 128
 TEXT_SPACES = (spaces.Text, MissionSpace)
 ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
 
-def adapt(env: gym.Env[Any, Any]) -> gym.Env[Any, Any]:
-    """Wrap `env` as far as it needs. Adapting twice changes nothing."""
-    wrapper = env
-    while isinstance(wrapper, gym.Wrapper):
-        if isinstance(wrapper, FlatObservation):
-            return env
-        wrapper = wrapper.env
-    if isinstance(env.unwrapped, MiniGridEnv):
-        env = MiniGridConventions(env)
-    return FlatObservation(env)
-
-
-def leaves(tree: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, Any]]:
+def leaves(tree: Any) -> Iterator[tuple[str, Any]]:
     """The parts of a space or an observation, named by their path: `"sensors/0"`."""
-    if isinstance(tree, Mapping):
-        for key, part in tree.items():
-            yield from leaves(part, (*path, str(key)))
-    elif isinstance(tree, (tuple, spaces.Tuple)):
-        for index, part in enumerate(tree):
-            yield from leaves(part, (*path, str(index)))
+    return ((_name(path), part) for path, part in _walk(tree))
+
+
+def _walk(tree: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
+    if isinstance(tree, Mapping | tuple | spaces.Tuple):
+        for key, part in tree.items() if isinstance(tree, Mapping) else enumerate(tree):
+            yield from _walk(part, (*path, key))
     else:
-        yield "/".join(path) or WHOLE, tree
+        yield path, tree
+
+
+def _name(path: tuple[Any, ...]) -> str:
+    return "/".join(map(str, path)) or WHOLE
 
 
 def flatten_space(space: spaces.Space[Any]) -> spaces.Space[Any]:
@@ -87,59 +78,55 @@ def encode_text(text: str) -> NDArray[np.float32]:
 class FlatObservation(gym.Wrapper[Any, Any, Any, Any]):
     """Flatten nested observations, encode text, and move an action mask into the observation.
 
-    The mask comes from `info["action_mask"]` or an `action_masks()` method; `predict` can see neither.
+    The mask comes from `info["action_mask"]` or an `action_masks()` method; `predict` can see neither. The parts
+    that are named in `categories` are declared as those spaces.
     """
 
-    def __init__(self, env: gym.Env[Any, Any]) -> None:
+    def __init__(self, env: gym.Env[Any, Any], categories: Mapping[str, spaces.Space[Any]]) -> None:
         super().__init__(env)
-        self.observation_space = flatten_space(env.observation_space)
-        self._flatten = self.observation_space is not env.observation_space
-        self._is_flat = self.observation_space == env.observation_space  # so a step need not walk its parts
-        self._mask: Callable[[dict[str, Any]], Any] | None = None
-        parts = dict(leaves(self.observation_space))
-        if ACTION_MASK in parts or not isinstance(env.action_space, spaces.Discrete | spaces.MultiDiscrete):
-            return
-        size = spaces.flatdim(env.action_space)
-        if env.has_wrapper_attr("action_masks"):
-            self._mask = lambda info: env.get_wrapper_attr("action_masks")()
-        elif ACTION_MASK in env.reset()[1]:
-            self._mask = lambda info: info.get(ACTION_MASK, np.ones(size))
+        flat = flatten_space(env.observation_space)
+        parts = {**dict(leaves(flat)), **categories}
+        self._routes: list[tuple[str, tuple[Any, ...], Callable[[Any], Any] | None]] = []  # name, path, conversion
+        for path, part in _walk(env.observation_space):
+            name = _name(path)
+            convert: Callable[[Any], Any] | None = None
+            if isinstance(part, TEXT_SPACES):
+                convert = encode_text
+            elif parts[name] is not part:
+                convert = functools.partial(np.asarray, dtype=parts[name].dtype)
+            self._routes.append((name, path, convert))
+
+        self._mask = None if mask_names(parts) else mask_reader(env)
         if self._mask:
-            self.observation_space = spaces.Dict({**parts, ACTION_MASK: spaces.MultiBinary(size)})
+            parts[ACTION_MASK] = spaces.MultiBinary(mask_size(env.action_space))
+        self._is_masked = bool(mask_names(parts))
+        self._has_parts = isinstance(flat, spaces.Dict) or self._is_masked
+        self.observation_space = spaces.Dict(parts) if self._has_parts else parts[WHOLE]
+        self._is_changed = self.observation_space is not env.observation_space
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
         return self._observe(observation, info), info
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
-        observation, reward, terminated, truncated, info = self.env.step(action)
+        outcome = self.env.step(action)
+        if not self._is_changed and ACTION_MASK not in outcome[4]:
+            return outcome
+        observation, reward, terminated, truncated, info = outcome
         return self._observe(observation, info), reward, terminated, truncated, info
 
     def _observe(self, observation: Any, info: dict[str, Any]) -> Any:
-        if self._flatten:
-            observation = dict(observation) if self._is_flat else flatten_observation(observation)
-        if self._mask is None:
-            return observation
-        mask = np.hstack(self._mask(info)).astype(bool).astype(np.int8)
-        return {**(observation if self._flatten else {WHOLE: observation}), ACTION_MASK: mask}
-
-
-class MiniGridConventions(gym.Wrapper[Any, Any, Any, Any]):
-    """Declare MiniGrid's cell codes as the categories that they are, and report success."""
-
-    def __init__(self, env: gym.Env[Any, Any]) -> None:
-        super().__init__(env)
-        space = env.observation_space
-        base: Any = env.unwrapped
-        view = space.get("image") if isinstance(space, spaces.Dict) else space
-        sizes = ((base.agent_view_size,) * 2, (base.width, base.height))
-        if not isinstance(view, spaces.Box) or view.shape not in [(*size, 3) for size in sizes]:
-            return  # a wrapper has turned the cells into something else, such as pixels
-        cells = spaces.MultiDiscrete(np.full(view.shape, (len(OBJECT_TO_IDX), len(COLOR_TO_IDX), 4)), np.uint8)
-        self.observation_space = spaces.Dict({**space, "image": cells}) if isinstance(space, spaces.Dict) else cells
-
-    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
-        observation, reward, terminated, truncated, info = self.env.step(action)
-        if terminated or truncated:
-            info = {"is_success": terminated and float(reward) > 0, **info}
-        return observation, reward, terminated, truncated, info
+        parts = {}
+        for name, path, convert in self._routes:
+            part = observation
+            for key in path:
+                part = part[key]
+            parts[name] = part if convert is None else convert(part)
+        if self._mask:
+            parts[ACTION_MASK] = self._mask(info)
+        elif ACTION_MASK in info and not self._is_masked:
+            mask_size(self.action_space)  # refuses a space that no mask fits
+            raise InputError(
+                f'info["{ACTION_MASK}"] must be given from the first reset onwards, or it cannot be obeyed'
+            )
+        return parts if self._has_parts else parts[WHOLE]

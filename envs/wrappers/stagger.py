@@ -27,6 +27,6 @@ class Stagger(gym.Wrapper[Any, Any, Any, Any]):
         return self.env.reset(seed=seed, options=options)
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
-        observation, reward, terminated, truncated, info = self.env.step(action)
+        outcome = self.env.step(action)
         self._time += 1
-        return observation, reward, terminated, truncated or self._time == self._cut, info
+        return (*outcome[:3], True, outcome[4]) if self._time == self._cut else outcome

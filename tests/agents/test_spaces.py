@@ -12,7 +12,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 from toys import AGENTS, Noise, play, tiny
 
 from reconmem import MemoryPPO, make_env
-from reconmem.agents.networks.observations import ObservationReader
+from reconmem.agents.networks.observations import ObservationReader, Part
 from reconmem.envs.wrappers.adapters import encode_text
 from reconmem.errors import InputError
 
@@ -64,6 +64,8 @@ class OnePixel(Noise):
         ((3, 64, 64), (0, 1, 2), "auto"),
         ((20, 7, 7), (0, 1, 2), "auto"),
         ((9, 12), (1, 2), "auto"),
+        ((4, 3, 8, 8), (0, 0, 1, 2), "auto"),
+        ((4, 8, 8, 3), (0, 1, 2, 0), "auto"),
         ((3, 3, 3), (0, 1, 2), "first"),
         ((3, 64, 64), (1, 2, 0), "last"),
     ],
@@ -79,6 +81,42 @@ def test_a_pixel_reaches_the_encoder_where_it_was_lit(shape, pixel, channels):
     model.predict(env.reset()[0])
     assert len(lit) > while_learning > 0
     assert lit == [[[0, 1, 2]]] * len(lit)
+
+
+def unbounded(*shape):
+    return spaces.Box(-np.inf, np.inf, shape)
+
+
+@pytest.mark.parametrize(
+    ("space", "shape", "by_shape_alone"),
+    [
+        (unbounded(5, 7), (35,), (1, 5, 7)),  # days × columns
+        (unbounded(30, 30), (900,), (1, 30, 30)),
+        (unbounded(5, 7, 1), (35,), (1, 5, 7)),
+        (unbounded(3, 5, 7), (105,), (3, 5, 7)),
+        (spaces.Box(0, 10**7, (5, 7), np.int64), (35,), (1, 5, 7)),
+        (spaces.Box(0, np.float32([range(1, 65)] * 64)), (4096,), (1, 64, 64)),
+        (spaces.Box(-1, 1, (8, 6)), (48,), (1, 8, 6)),  # a stack of vectors
+        (spaces.Box(0, 1, (28, 28)), (1, 28, 28), (1, 28, 28)),
+        (unbounded(84, 84), (1, 84, 84), (1, 84, 84)),  # a normalised frame
+        (unbounded(7, 7, 20), (20, 7, 7), (20, 7, 7)),
+        (spaces.MultiBinary((6, 7)), (1, 6, 7), (1, 6, 7)),
+        (spaces.Box(0, 255, (4, 3, 8, 8), np.uint8), (12, 8, 8), (768,)),
+        (spaces.MultiDiscrete(np.full((6, 7), 3)), (3, 6, 7), (3, 6, 7)),
+        (spaces.MultiDiscrete([[2, 3]] * 4), (20,), (3, 4, 2)),
+        (spaces.MultiDiscrete(np.full((4, 9, 9), 3)), (12, 9, 9), (27, 4, 9)),
+        (spaces.MultiDiscrete(np.full((2, 7, 7, 2), (2, 3))), (10, 7, 7), (490,)),
+    ],
+)
+def test_tables_are_told_from_pictures_and_grids(space, shape, by_shape_alone):
+    for channels, expected in (("auto", shape), ("shape-auto", by_shape_alone)):
+        assert Part("part", space, channels).read(space.sample()[None]).shape == (1, *expected)
+
+
+def test_naming_the_channels_makes_three_axes_a_picture_and_leaves_a_table_alone():
+    assert Part("part", unbounded(3, 5, 7), "first").shape == (3, 5, 7)
+    assert Part("part", unbounded(5, 7), "first").shape == (35,)
+    assert Part("part", unbounded(3, 5, 7), "shape-last").shape == (7, 3, 5)
 
 
 def test_discrete_spaces_keep_their_start():
