@@ -21,8 +21,8 @@ from reconmem.envs.factory import make_env
 from reconmem.errors import InputError, check_choice, check_range
 from reconmem.scripts.benchmark import report, workers
 from reconmem.scripts.benchmark.job import DEFAULT_PEER, PEERS, TUNED_PEER, Job, Result
-from reconmem.scripts.console import Repeatable, console, parse, parse_env_kwargs, run
-from reconmem.scripts.runs.config import Count, matching_tables, preset, read_config, read_toml, updated
+from reconmem.scripts.console import Repeatable, console, parse, parse_env_kwargs, run, to_json
+from reconmem.scripts.runs.config import matching_tables, preset, read_config, read_toml, updated
 from reconmem.scripts.runs.folder import RunFolder
 
 PEER_PRESETS = resources.files("reconmem.scripts.benchmark") / "peer.toml"
@@ -45,7 +45,7 @@ class Arguments:
     """Training time for each run. It stops sooner at its preset's steps, or once it is solved."""
     peer_minutes: float | None = None
     """RecurrentPPO's time, if it differs. No preset limits its steps."""
-    steps: Count | None = None
+    steps: int | None = None
     """Train every run for this many steps, even if it is solved, unless its time runs out."""
     threshold: float = 0.9
     """The mean return whose arrival is timed."""
@@ -74,6 +74,12 @@ class Arguments:
         check_range("threshold", self.threshold, -math.inf)
         for name in ("episodes", "max_steps", "jobs"):
             check_range(name, getattr(self, name), 1, 10**9, whole=True)
+        if self.peer_config and TUNED_PEER not in self.agents:
+            raise InputError(f"--peer-config needs {TUNED_PEER} among the --agents")
+        if (self.peer_seeds or self.peer_minutes is not None) and not set(PEERS) & set(self.agents):
+            raise InputError(f"--peer-seeds and --peer-minutes need {' or '.join(PEERS)} among the --agents")
+        if self.ray_address and self.jobs > 1:
+            raise InputError("--jobs is for this machine: with --ray-address, the cluster's CPUs decide")
 
 
 def main(args: list[str]) -> None:
@@ -91,9 +97,12 @@ def main(args: list[str]) -> None:
         waiting = [job for job in jobs if not paths[job.name].exists()]
         waiting.sort(key=lambda job: job.config.seed)  # agents take turns, so a machine's slow spell hits them alike
         console.print(f"{len(jobs) - len(waiting)} of {len(jobs)} runs have finished in {out.path}")
-        if waiting:
-            carry_out(waiting, paths, arguments)
-        report.write(out.path, [read_result(path) for path in paths.values()], arguments.threshold)
+        failures = carry_out(waiting, paths, arguments) if waiting else []
+        results = [read_result(path) for path in paths.values() if path.exists()]
+        report.write(out.path, results, arguments.threshold, failures)
+    if failures:
+        first = f"{failures[0]['name']}: {failures[0]['cause']}"
+        raise InputError(f"{len(failures)} of {len(jobs)} runs failed; repeat the command to try them again. {first}")
 
 
 def require(module: str, extra: str) -> None:
@@ -133,24 +142,31 @@ def check_recordable(*settings: object) -> None:
 
 
 def peer_tuning(env_name: str, path: Path | None) -> dict[str, Any]:
-    from reconmem.scripts.benchmark.peer import check_tuning  # it needs an extra
+    from reconmem.scripts.benchmark.peer import checked_tuning  # it needs an extra
 
     tuning: dict[str, Any] = {}
-    for values in [*matching_tables(PEER_PRESETS, env_name), read_toml(path) if path else {}]:
-        check_tuning(values)
+    for values in map(checked_tuning, [*matching_tables(PEER_PRESETS, env_name), read_toml(path) if path else {}]):
         tuning |= values | {"policy_kwargs": tuning.get("policy_kwargs", {}) | values.get("policy_kwargs", {})}
     return tuning
 
 
-def carry_out(jobs: list[Job], paths: dict[str, Path], arguments: Arguments) -> None:
+def carry_out(jobs: list[Job], paths: dict[str, Path], arguments: Arguments) -> list[Result]:
+    """Save the result of each job that finishes, and return the failures of the others."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the workers are stopped too
     address = arguments.ray_address
-    results = workers.on_ray(jobs, address) if address else workers.locally(jobs, arguments.jobs)
-    with contextlib.closing(results):
-        for job, result in results:
-            with atomic_write(paths[job.name]) as file:
-                file.write(json.dumps(result).encode())
-            console.print(f"{job.name}: {result['mean_return']:.3f} after {result['seconds']:,.0f} s")
+    outcomes = workers.on_ray(jobs, address) if address else workers.locally(jobs, arguments.jobs)
+    failures = []
+    with contextlib.closing(outcomes):
+        for job, outcome in outcomes:
+            if isinstance(outcome, workers.Failure):
+                print(f"{job.name} failed: {outcome.cause}\n{outcome.traceback}".rstrip(), file=sys.stderr)
+                which = {"env": job.config.env, "agent": job.config.agent, "seed": job.config.seed}
+                failures.append({"name": job.name, **which, "cause": outcome.cause})
+            else:
+                with atomic_write(paths[job.name]) as file:
+                    file.write(to_json(outcome).encode())
+                console.print(f"{job.name}: {outcome['mean_return']:.3f} after {outcome['seconds']:,.0f} s")
+    return failures
 
 
 def read_result(path: Path) -> Result:

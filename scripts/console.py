@@ -2,7 +2,10 @@
 
 import ast
 import dataclasses
+import itertools
+import json
 import sys
+import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Annotated, Any, TypeVar
 
@@ -16,17 +19,44 @@ Arguments = TypeVar("Arguments")
 Command = Callable[[list[str]], None]
 Repeatable = Annotated[list[list[str]], tyro.conf.UseAppendAction]  # `--option a b` and `--option a --option b` alike
 
+ENVIRONMENT_CALLERS = ("gymnasium.", "reconmem.envs.")
+NO_USERS_PACKAGES = {"reconmem", "gymnasium", "stable_baselines3", *sys.stdlib_module_names}
+
 console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)  # users' text stays text
 
 
 def run(command: Command, args: list[str]) -> None:
-    """Any other error keeps its traceback, since it is likely a fault in the user's environment."""
     try:
         command(args)
-    except (InputError, OSError, FloatingPointError, gym.error.Error) as error:
-        sys.exit(f"reconmem: {' '.join(str(error).split())}")
     except KeyboardInterrupt:
         sys.exit(130)
+    except Exception as error:
+        if needs_traceback(error):
+            raise
+        sys.exit(f"reconmem: {one_line(error)}")
+
+
+def needs_traceback(error: Exception) -> bool:
+    """Whether it is a fault in code, likely the user's environment, and not in what the command was given."""
+    if isinstance(error, InputError):
+        return False
+    return not isinstance(error, OSError | FloatingPointError | gym.error.Error) or _is_from_users_environment(error)
+
+
+def _is_from_users_environment(error: Exception) -> bool:
+    modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)]
+    called = itertools.dropwhile(lambda module: not module.startswith(ENVIRONMENT_CALLERS), modules)
+    outside_our_tasks = itertools.takewhile(lambda module: not module.startswith("reconmem.envs.tasks."), called)
+    return any(module.partition(".")[0] not in NO_USERS_PACKAGES for module in outside_our_tasks)
+
+
+def one_line(error: Exception) -> str:
+    return " ".join(str(error).split())
+
+
+def to_json(value: Any, indent: int | None = None) -> str:
+    """JSON has no NaN or infinity, so they become null."""
+    return json.dumps(json.loads(json.dumps(value), parse_constant=lambda _: None), indent=indent)
 
 
 def choose(program: str, noun: str, commands: Mapping[str, Command], args: list[str]) -> None:
@@ -49,12 +79,32 @@ def parse(name: str, default: Arguments, args: list[str]) -> Arguments:
         if option.startswith("--") and option.replace("_", "-") not in known:
             raise unknown("option", option, known)
     config = (tyro.conf.OmitArgPrefixes, tyro.conf.HelptextFromCommentsOff)
-    parsed, extra = tyro.cli(
-        type(default), prog=f"reconmem {name}", args=args, default=default, config=config, return_unknown_args=True
-    )
+    with _constructors:
+        parsed, extra = tyro.cli(
+            type(default), prog=f"reconmem {name}", args=args, default=default, config=config, return_unknown_args=True
+        )
     if extra:
         raise unknown("option", extra[0], known)
     return parsed
+
+
+_constructors = tyro.constructors.ConstructorRegistry()
+
+
+@_constructors.primitive_rule
+def _whole_numbers(info: tyro.constructors.PrimitiveTypeInfo) -> tyro.constructors.PrimitiveConstructorSpec[int] | None:
+    if info.type is not int:
+        return None
+    return tyro.constructors.PrimitiveConstructorSpec(
+        1, "INT", lambda args: _whole_number(args[0]), lambda value: isinstance(value, int), lambda value: [str(value)]
+    )
+
+
+def _whole_number(text: str) -> int:
+    """Takes `1e6` too."""
+    if not float(text).is_integer():
+        raise ValueError(f"{text} is not a whole number")
+    return int(text) if text.isdecimal() else int(float(text))
 
 
 def _options(arguments: Any) -> Iterator[str]:

@@ -2,17 +2,16 @@
 
 import contextlib
 import dataclasses
-import json
 import sys
 from dataclasses import dataclass
 
 from rich.table import Table
 
-from reconmem.agents.evaluation import MAX_STEPS, Evaluation
+from reconmem.agents.evaluation import Evaluation
 from reconmem.agents.models.base import OPERATIONS
 from reconmem.agents.ppo import MemoryPPO
 from reconmem.errors import check_range
-from reconmem.scripts.console import console, parse, run
+from reconmem.scripts.console import console, parse, run, to_json
 from reconmem.scripts.runs.trained import PlayArguments, open_run, score
 
 
@@ -21,8 +20,8 @@ class Arguments(PlayArguments):
     """Score a trained agent on episodes that training never saw."""
 
     episodes: int = 200
-    max_steps: int = MAX_STEPS
-    """Cut an episode short after this many steps."""
+    max_steps: int | None = None
+    """Cut an episode short after this many steps. By default 200,000, or 10,000 if none ended in training."""
     json: bool = False
     """Print one JSON object."""
 
@@ -31,12 +30,13 @@ def main(args: list[str]) -> None:
     """Score a trained agent."""
     arguments = parse("eval", Arguments(), args)
     check_range("episodes", arguments.episodes, 1, 10**7, whole=True)
-    check_range("max_steps", arguments.max_steps, 1, whole=True)
+    if arguments.max_steps is not None:
+        check_range("max_steps", arguments.max_steps, 1, whole=True)
     trained = open_run(arguments)
     with contextlib.redirect_stdout(sys.stderr):  # environments may print
         result = score(trained, arguments, arguments.episodes, arguments.max_steps)
     if arguments.json:
-        print(json.dumps({**dataclasses.asdict(result), "head_released": trained.model.warmup.released}))
+        print(to_json({**dataclasses.asdict(result), "head_released": trained.model.warmup.released}))
     else:
         show(result, trained.model)
 
@@ -47,7 +47,7 @@ def show(result: Evaluation, model: MemoryPPO) -> None:
         console.print(f"Success rate  {result.success_rate:.3f}")
     for name, mean in result.scores.items():
         console.print(f"  {name:12}{mean:.3f}")
-    cut = f", {result.cut_short:,} of them cut short by --max-steps" if result.cut_short else ""
+    cut = f", {result.cut_short:,} of them cut short by --max-steps {result.max_steps:,}" if result.cut_short else ""
     console.print(f"Episodes      {result.episodes:,} of {result.mean_length:,.1f} steps on average{cut}")
     if model.policy.agent.max_operations:
         table = Table("Operations a step", *OPERATIONS, box=None, padding=(0, 2, 0, 0))

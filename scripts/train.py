@@ -4,24 +4,31 @@ import dataclasses
 import shlex
 import signal
 import sys
-import tomllib
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
 
 import torch
 import tyro
+from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.utils import set_random_seed
+from stable_baselines3.common.vec_env import VecEnv
 
 from reconmem.agents.ppo import MemoryPPO
 from reconmem.envs.factory import training_env
 from reconmem.errors import InputError
-from reconmem.scripts.console import Repeatable, console, parse, parse_env_kwargs, run
-from reconmem.scripts.runs.callbacks import Checkpoints, Evaluations, ProgressBar, tensorboard_logger
-from reconmem.scripts.runs.config import DEFAULT_ENV, RunConfig, preset, read_config, updated
+from reconmem.scripts.console import Repeatable, console, needs_traceback, parse, parse_env_kwargs, run
+from reconmem.scripts.runs import resuming
+from reconmem.scripts.runs.arena import Arena
+from reconmem.scripts.runs.callbacks import Checkpoints, ProgressBar
+from reconmem.scripts.runs.config import DEFAULT_ENV, RunConfig, preset, read_config, reread, updated
+from reconmem.scripts.runs.evaluations import Evaluations
 from reconmem.scripts.runs.folder import RunFolder, trusted
 
 UNLIMITED_STEPS = 10**15
+RESUME = "reconmem train --resume --out"
 
 
 @dataclass(frozen=True)
@@ -53,25 +60,45 @@ def start(args: list[str]) -> bool:
     arguments = parse("train", Arguments(), args)
     if arguments.resume and not arguments.out:
         raise InputError("--resume needs the run's folder as --out")
+    if arguments.env_id and arguments.env not in (None, arguments.env_id):
+        raise InputError(f"name one environment, not both {arguments.env_id} and {arguments.env}")
     folder = RunFolder(arguments.out) if arguments.out else None
-    config = resolve(arguments, args, folder)
+    saved = folder.read_config() if folder and arguments.resume else None
+    config = resolve(arguments, args, saved)
     torch.set_num_threads(config.threads)
-    if folder and arguments.resume:
-        with folder.locked():
-            return train(load(config, folder) if folder.checkpoint_path.exists() else create(config), config, folder)
+    return resume(config, folder, saved) if folder and saved else begin(config, folder)
+
+
+def begin(config: RunConfig, folder: RunFolder | None) -> bool:
     if folder:
         folder.check_unused()
-    model = create(config)  # first, so that bad settings leave no folder behind
-    folder = folder or RunFolder.create_default(config)
+    with opened_model(config) as model:  # first, so that bad settings leave no folder behind
+        existed = bool(folder and folder.path.exists())
+        folder = folder or RunFolder.create_default(config)
+        with folder.locked():
+            folder.check_unused()
+            folder.write_config(config)
+            try:
+                return train(model, config, folder)
+            except Exception:
+                if not model.num_timesteps:
+                    folder.discard(keep_folder=existed)
+                raise
+
+
+def resume(config: RunConfig, folder: RunFolder, saved: RunConfig) -> bool:
+    resuming.check_same_run(saved, config)
     with folder.locked():
-        folder.check_unused()
-        return train(model, config, folder)
+        checkpoint = resuming.latest_checkpoint(folder)
+        with opened_model(config, checkpoint) as model:
+            if checkpoint:
+                resuming.check_changes_matter(saved, config, model)
+            return train(model, config, folder, saved)
 
 
-def resolve(arguments: Arguments, args: list[str], folder: RunFolder | None) -> RunConfig:
+def resolve(arguments: Arguments, args: list[str], saved: RunConfig | None) -> RunConfig:
     """Layer the environment's preset or the resumed run, then the --config file, then the options."""
     values = read_config(arguments.config) if arguments.config else {}
-    saved = folder.read_config() if folder and arguments.resume else None
     env_id = arguments.env_id or arguments.env or trusted(values.get("env", saved.env if saved else DEFAULT_ENV))
     options = parse_env_kwargs(arguments.env_kwargs)
     agent = parse("train", Arguments(run=updated(RunConfig(), values)), args).run.agent
@@ -80,75 +107,91 @@ def resolve(arguments: Arguments, args: list[str], folder: RunFolder | None) -> 
     given = parse("train", Arguments(run=dataclasses.replace(base, steps=None, minutes=None)), args).run
     limits = given if given.steps or given.minutes else base
     env_kwargs = {**base.env_kwargs, **options}
-    config = dataclasses.replace(given, steps=limits.steps, minutes=limits.minutes, env_kwargs=env_kwargs)
-    config = updated(RunConfig(), tomllib.loads(config.to_toml()))  # train with just what the file will reproduce
+    config = reread(dataclasses.replace(given, steps=limits.steps, minutes=limits.minutes, env_kwargs=env_kwargs))
     if not (config.steps or config.minutes):
         raise InputError("the run has no end: give --steps or --minutes")
-    if saved:
-        fixed, asked = _identity(saved), _identity(config)
-        for name, value in fixed.items():
-            if asked[name] != value:
-                raise InputError(f"a resumed run keeps its {name}, which is {value!r}, not {asked[name]!r}")
+    if not config.eval_episodes and config.solved_at not in (None, base.solved_at):
+        raise InputError("solved_at needs evaluations, and eval_episodes is 0")
     return config
 
 
-def _identity(config: RunConfig) -> dict[str, Any]:
-    """What a resumed run cannot change."""
-    network = dataclasses.asdict(config.network)
-    return {"agent": config.agent, "seed": config.seed, **network, "environment": config.env_name}
+def create(config: RunConfig, env: VecEnv | None = None) -> MemoryPPO:
+    network, keywords = dataclasses.asdict(config.network), _keywords(config, env or _copies(config))
+    return MemoryPPO(config.agent, policy_kwargs=network, seed=config.seed, **keywords)
 
 
-def create(config: RunConfig) -> MemoryPPO:
-    network = dataclasses.asdict(config.network)
+@contextmanager
+def opened_model(config: RunConfig, checkpoint: Path | None = None) -> Iterator[MemoryPPO]:
+    """A new model, or that of a checkpoint, with environments that are closed afterwards."""
+    with closing(_copies(config)) as env:
+        yield MemoryPPO.load(checkpoint, **_keywords(config, env)) if checkpoint else create(config, env)
+
+
+def _copies(config: RunConfig) -> VecEnv:
     set_random_seed(config.seed)  # for environments that draw from the global generators as they are made
-    return MemoryPPO(config.agent, policy_kwargs=network, seed=config.seed, **_keywords(config))
+    return training_env(config.env, config.training.n_envs, config.env_kwargs, config.easier)
 
 
-def load(config: RunConfig, folder: RunFolder) -> MemoryPPO:
-    return MemoryPPO.load(folder.checkpoint_path, **_keywords(config))
-
-
-def _keywords(config: RunConfig) -> dict[str, Any]:
-    env = training_env(config.env, config.training.n_envs, config.env_kwargs, config.easier)
+def _keywords(config: RunConfig, env: VecEnv) -> dict[str, Any]:
     return {"env": env, "device": config.device, **dataclasses.asdict(config.training)}
 
 
-def train(model: MemoryPPO, config: RunConfig, folder: RunFolder) -> bool:
+def train(model: MemoryPPO, config: RunConfig, folder: RunFolder, saved: RunConfig | None = None) -> bool:
+    """`saved` is the configuration with which a resumed run was left."""
     where = shlex.quote(str(folder.path))
-    steps = (config.steps or UNLIMITED_STEPS) - model.num_timesteps
-    minutes = config.minutes - model.seconds / 60 if config.minutes else None
-    if steps <= 0 or (minutes is not None and minutes <= 0):
+    if not _remaining(model, config):
+        if not folder.checkpoint_path.exists():
+            model.save(folder.checkpoint_path)
         console.print(
             f"{folder.path} has finished, after {model.num_timesteps:,} steps and {model.seconds / 60:.1f} minutes. "
             "To train on, raise --steps or --minutes, which count from the start of the run."
         )
         return True
-    folder.write_config(config)
     console.print(f"Training {config.agent} on {config.env} in {folder.path}, from step {model.num_timesteps:,}")
     console.print(f"Curves: tensorboard --logdir {where}")
 
+    checkpoints = Checkpoints(model, config, folder, saved)
     model.verbose = 1  # shows the pre-training
-    model.set_logger(tensorboard_logger(folder.path, model.num_timesteps))
-    checkpoints = Checkpoints(folder.checkpoint_path, config.checkpoint_seconds)
-    evaluations, progress = Evaluations(config, checkpoints, folder.best_path), ProgressBar()
+    model.set_logger(Logger(str(folder.path), [checkpoints.events]))
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # until there is something to save
-    try:
-        model.learn(steps, [checkpoints, evaluations, progress], reset_num_timesteps=False, minutes=minutes)
-        if evaluations.solved:
-            console.print(f"Solved: two evaluations in a row reached {config.solved_at:g}.")
-        last = None if checkpoints.interrupted or evaluations.solved else evaluations.evaluate()
-        if last and last.mean_return < evaluations.best_return:
-            console.print(f"An earlier agent scored {evaluations.best_return:.3f}: reconmem eval {where} --best")
-    except KeyboardInterrupt:
-        checkpoints.interrupted = True
-    finally:
-        progress.bar.stop()
-        model.logger.close()
+    with closing(Arena(config, model, borrows=model.n_envs == 1)) as arena, closing(model.logger), closing(checkpoints):
+        try:
+            _learn(model, config, checkpoints, Evaluations(model, arena, checkpoints))
+        except KeyboardInterrupt:
+            checkpoints.interrupted = True
+        except Exception as error:
+            has_diverged = isinstance(error, FloatingPointError) and not needs_traceback(error)
+            if not has_diverged and checkpoints.rescue():  # else the last checkpoint is the better one
+                console.print(f"Saved at step {model.num_timesteps:,}. Carry on with: {RESUME} {where}")
+            raise
     if checkpoints.interrupted:
-        console.print(f"Stopped. Carry on with: reconmem train --resume --out {where}")
+        console.print(f"Stopped. Carry on with: {RESUME} {where}")
     else:
         console.print(f"Done. Score it with: reconmem eval {where}\nCurves: tensorboard --logdir {where}")
     return not checkpoints.interrupted
+
+
+def _learn(model: MemoryPPO, config: RunConfig, checkpoints: Checkpoints, evaluations: Evaluations) -> None:
+    progress = ProgressBar()
+    with closing(progress):
+        while left := _remaining(model, config):
+            model.learn(left[0], [checkpoints, evaluations, progress], reset_num_timesteps=False, minutes=left[1])
+            if not (evaluations.waiting and _remaining(model, config) and evaluations.evaluate()) or evaluations.solved:
+                break
+    checkpoints.save()
+    if evaluations.solved:
+        console.print(f"Solved: two evaluations in a row reached {config.solved_at:g}.")
+    last = None if checkpoints.interrupted or evaluations.solved else evaluations.evaluate()
+    if last and last.mean_return < evaluations.best_return:
+        where = shlex.quote(str(checkpoints.folder.path))
+        console.print(f"An earlier agent scored {evaluations.best_return:.3f}: reconmem eval {where} --best")
+
+
+def _remaining(model: MemoryPPO, config: RunConfig) -> tuple[int, float | None] | None:
+    """The steps and minutes that are left, unless either has run out."""
+    steps = (config.steps or UNLIMITED_STEPS) - model.num_timesteps
+    minutes = config.minutes - model.seconds / 60 if config.minutes else None
+    return (steps, minutes) if steps > 0 and (minutes is None or minutes > 1e-9) else None
 
 
 if __name__ == "__main__":

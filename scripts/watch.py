@@ -1,6 +1,7 @@
 """`reconmem watch`"""
 
 import sys
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from reconmem.archive import atomic_write
 from reconmem.envs.factory import construct, find_spec, make_env
 from reconmem.errors import check_range
 from reconmem.scripts.console import console, parse, run
-from reconmem.scripts.runs.callbacks import own_global_generators
+from reconmem.scripts.runs.arena import own_global_generators
 from reconmem.scripts.runs.trained import PlayArguments, Trained, open_run
 from reconmem.scripts.viewer.animation import write_gif
 from reconmem.scripts.viewer.page import render_page
@@ -37,10 +38,7 @@ def main(args: list[str]) -> None:
         check_range(name, getattr(arguments, name), 1, whole=True)
     check_range("episodes × max_steps", arguments.episodes * arguments.max_steps, 1, MAX_RECORDED_STEPS, whole=True)
     trained = open_run(arguments)
-    folder = (arguments.out or trained.folder).expanduser()
-    folder.mkdir(parents=True, exist_ok=True)
-    with own_global_generators(arguments.seed):
-        witness = witnessed_env(trained)
+    with own_global_generators(arguments.seed), closing(witnessed_env(trained)) as witness:
         env = trained.fitted(DummyVecEnv([lambda: make_env(witness)]))
         episodes = record(
             trained.model.policy,
@@ -52,7 +50,8 @@ def main(args: list[str]) -> None:
             arguments.lesions,
             arguments.deterministic,
         )
-        env.close()
+    folder = (arguments.out or trained.folder).expanduser()
+    folder.mkdir(parents=True, exist_ok=True)
     lesions = f", with {' and '.join(arguments.lesions)} lesioned" if arguments.lesions else ""
     with atomic_write(folder / "watch.html") as file:
         file.write(render_page(f"{trained.model.agent_name} on {trained.env_id}{lesions}", episodes).encode())

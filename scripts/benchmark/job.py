@@ -9,28 +9,24 @@ import re
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
 from importlib import metadata
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 import psutil
 import torch
-from gymnasium.wrappers import TimeLimit
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import VecEnv
 
-from reconmem.agents.evaluation import seed_unseen_episodes
-from reconmem.envs.factory import make_env
-from reconmem.envs.vector.serial import SerialVecEnv
-from reconmem.envs.wrappers.monitor import RunningMonitor
+from reconmem.agents.evaluation import Scorekeeper, seed_unseen_episodes
 from reconmem.scripts import train
-from reconmem.scripts.runs.callbacks import SELECTION_SEED, own_global_generators
+from reconmem.scripts.runs.arena import Arena
 from reconmem.scripts.runs.config import RunConfig
+from reconmem.scripts.runs.evaluations import SELECTION_SEED
 
 TUNED_PEER, DEFAULT_PEER = PEERS = "recurrent-ppo", "recurrent-ppo-default"
 CURVE_GROWTH = 1.15  # of the steps, from one evaluation to the next
@@ -62,36 +58,51 @@ class Score(NamedTuple):
     mean_return: float
     success_rate: float | None
     steps: int  # that the scoring took
+    cut_short: int = 0  # episodes
 
 
 class Curve(BaseCallback):
     """Scores the agent ever more rarely, with the clock stopped, and ends the run once it is solved or out of time."""
 
-    def __init__(self, config: RunConfig, score: Callable[[], Score], began: float) -> None:
+    def __init__(self, arena: Arena, score: Callable[[], Score], began: float) -> None:
         super().__init__()
-        self.config, self.score, self.began = config, score, began
+        self.config, self.arena, self.score, self.began = arena.config, arena, score, began
         self.points: list[dict[str, float]] = []
-        self.due, self.solved_in_a_row = 1.0, 0
+        self.due, self.solved_in_a_row, self.preparation = 1.0, 0, 0.0
+        self.waiting = False  # for `learn` to return, and free the environment
 
     @property
     def seconds(self) -> float:
         return time.monotonic() - self.began
 
+    def follow(self, model: BaseAlgorithm) -> None:
+        """Train `model` to the end of the run."""
+        while (steps := (self.config.steps or train.UNLIMITED_STEPS) - model.num_timesteps) > 0 and self._on_step():
+            model.learn(steps, self, reset_num_timesteps=False)
+            if self.waiting:
+                self._add_point()
+
     def _on_training_start(self) -> None:
-        self.preparation = self.seconds
+        self.preparation = self.preparation or self.seconds
 
     def _on_step(self) -> bool:
-        return self.solved_in_a_row < 2 and self.seconds < 60 * (self.config.minutes or np.inf)
+        has_time = self.seconds < 60 * (self.config.minutes or np.inf) or not self.preparation
+        return has_time and self.solved_in_a_row < 2 and not self.waiting
 
     def _on_rollout_start(self) -> None:
+        if self.config.eval_episodes and self.model.num_timesteps >= self.due:
+            self.waiting = self.arena.borrows
+            if not self.waiting:
+                self._add_point()
+
+    def _add_point(self) -> None:
         steps, seconds, solved_at = self.model.num_timesteps, self.seconds, self.config.solved_at
-        if self.config.eval_episodes and steps >= self.due:
-            score = self.score()
-            self.points.append({"steps": steps, "seconds": seconds, "mean_return": score.mean_return})
-            passed = solved_at is not None and score.mean_return >= solved_at
-            self.solved_in_a_row = self.solved_in_a_row + 1 if passed else 0
-            self.due = max(CURVE_GROWTH * steps, steps + score.steps)
-            self.began = time.monotonic() - seconds
+        score, self.waiting = self.score(), False
+        self.points.append({"steps": steps, "seconds": seconds, "mean_return": score.mean_return})
+        passed = solved_at is not None and score.mean_return >= solved_at
+        self.solved_in_a_row = self.solved_in_a_row + 1 if passed else 0
+        self.due = max(CURVE_GROWTH * steps, steps + score.steps)
+        self.began = time.monotonic() - seconds
 
 
 def run_job(job: Job) -> Result:
@@ -99,16 +110,15 @@ def run_job(job: Job) -> Result:
     config = job.config
     torch.set_num_threads(config.threads)
     torch.optim.Adam([torch.zeros(1)])  # the first optimiser imports much of torch, which is no agent's work
-    create, shown = _contestant(job)
-    with _peak_memory() as peak:
-        began = time.monotonic()
-        model = create()
+    opened_model, shown = _contestant(job)
+    began = time.monotonic()
+    with opened_model as model, closing(Arena(config, model, _has_one_copy(model, config))) as arena:
         model.set_logger(Logger(None, []))
-        curve = Curve(config, lambda: _score(model, shown, job, config.eval_episodes, SELECTION_SEED), began)
-        model.learn(config.steps or train.UNLIMITED_STEPS, curve)
-        steps, seconds = model.num_timesteps, curve.seconds
-    cast(VecEnv, model.env).close()
-    final, sampled = (_score(model, shown, job, job.episodes, 0, deterministic) for deterministic in (True, False))
+        curve = Curve(arena, lambda: _score(arena, shown, job, config.eval_episodes, SELECTION_SEED), began)
+        with _peak_memory() as peak:
+            curve.follow(model)
+            steps, seconds = model.num_timesteps, curve.seconds
+        final, sampled = (_score(arena, shown, job, job.episodes, 0, deterministic) for deterministic in (True, False))
     return {
         "env": config.env,
         "agent": config.agent,
@@ -120,6 +130,7 @@ def run_job(job: Job) -> Result:
         "mean_return": final.mean_return,
         "sampled_return": sampled.mean_return,
         "success_rate": final.success_rate,
+        "cut_short": final.cut_short,
         "curve": [*curve.points, {"steps": steps, "seconds": seconds, "mean_return": final.mean_return}],
         "weights": sum(weight.numel() for weight in model.policy.parameters() if weight.requires_grad),
         "machine": {"platform": platform.platform(), "cpus": psutil.cpu_count(), "device": str(model.device)},
@@ -128,43 +139,36 @@ def run_job(job: Job) -> Result:
     }
 
 
-def _contestant(job: Job) -> tuple[Callable[[], BaseAlgorithm], Callable[[VecEnv], VecEnv]]:
-    """How to make the model, and how to show it an environment."""
+def _contestant(job: Job) -> tuple[AbstractContextManager[BaseAlgorithm], Callable[[VecEnv], VecEnv]]:
+    """The model, which is made on entry, and how to show it an environment."""
     if job.config.agent not in PEERS:
-        return lambda: train.create(job.config), lambda env: env
+        return train.opened_model(job.config), lambda env: env
     from reconmem.scripts.benchmark import peer  # it needs an extra
 
-    return lambda: peer.create(job.config, job.tuning), lambda env: peer.shown(env, bool(job.tuning))
+    return peer.opened_model(job.config, job.tuning), lambda env: peer.shown(env, bool(job.tuning))
+
+
+def _has_one_copy(model: BaseAlgorithm, config: RunConfig) -> bool:
+    """By the user's choice. The untuned peer always trains on one."""
+    return (config.training.n_envs if config.agent == DEFAULT_PEER else model.n_envs) == 1
 
 
 def _score(
-    model: BaseAlgorithm,
-    shown: Callable[[VecEnv], VecEnv],
-    job: Job,
-    episodes: int,
-    seed: int,
-    deterministic: bool = True,
+    arena: Arena, shown: Callable[[VecEnv], VecEnv], job: Job, episodes: int, seed: int, deterministic: bool = True
 ) -> Score:
     """Every agent plays the same unseen episodes, through the same code."""
-    config, successes = job.config, []
-
-    def limited() -> RunningMonitor:
-        return RunningMonitor(TimeLimit(make_env(config.env, **config.env_kwargs), job.max_steps))
-
-    def note_success(step: dict[str, Any], _: object) -> None:
-        if step["done"]:
-            successes.append(step["info"].get("is_success"))
-
-    with own_global_generators(seed):
-        env = shown(SerialVecEnv([limited] * min(episodes, MOST_COPIES)))
+    with arena.opened(min(episodes, MOST_COPIES), seed) as copies:
+        env = shown(copies)
         seed_unseen_episodes(env, seed)
-        returns, lengths = evaluate_policy(
-            model, env, episodes, deterministic, callback=note_success, return_episode_rewards=True
-        )
-        env.close()
-    reports_success = any(success is not None for success in successes)
-    success_rate = float(np.mean([success or 0 for success in successes])) if reports_success else None
-    return Score(float(np.mean(returns)), success_rate, int(np.sum(lengths)))
+        keeper = Scorekeeper(env, episodes, job.max_steps)
+        observation: Any = env.reset()
+        state, starts = None, np.ones(env.num_envs, bool)
+        while keeper.remaining.any():
+            actions, state = arena.model.predict(observation, state, starts, deterministic)
+            observation, rewards, starts, infos = env.step(actions)
+            keeper.note(rewards, starts, infos)
+    totals, steps, _, cuts = zip(*keeper.games, strict=True)
+    return Score(float(np.mean(totals)), keeper.success_rate, sum(steps), sum(cuts))
 
 
 @contextmanager

@@ -2,7 +2,8 @@
 
 import inspect
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from reconmem.agents.settings import MAX_ENVS
 from reconmem.envs.factory import make_vec_env, training_env
 from reconmem.envs.wrappers.adapters import flatten_observation, leaves
 from reconmem.errors import InputError, check_range, unknown
-from reconmem.scripts.runs.config import RunConfig
+from reconmem.scripts.runs.config import RunConfig, from_toml
 
 FIXED = {"policy", "env", "seed", "device"}
 PICTURE_FEATURES = 128
@@ -63,8 +64,12 @@ class SmallConvolutions(BaseFeaturesExtractor):
         return torch.cat([branch(observations[str(index)]) for index, branch in enumerate(self.branches)], 1)
 
 
-def check_tuning(tuning: Mapping[str, Any]) -> None:
-    known = {"n_envs", *inspect.signature(RecurrentPPO).parameters} - FIXED
+def checked_tuning(values: Mapping[str, Any]) -> dict[str, Any]:
+    """From the values in a TOML file."""
+    kinds = {"n_envs": int} | {
+        name: each.annotation for name, each in inspect.signature(RecurrentPPO).parameters.items()
+    }
+    known, tuning = kinds.keys() - FIXED, {name: from_toml(value, kinds.get(name)) for name, value in values.items()}
     for name in tuning:
         if name not in known:
             raise unknown("setting of RecurrentPPO", name, known)
@@ -72,6 +77,7 @@ def check_tuning(tuning: Mapping[str, Any]) -> None:
     check_range("batch_size", tuning.get("batch_size", 2), 2, whole=True)  # one advantage has no deviation
     if not isinstance(tuning.get("policy_kwargs", {}), Mapping):
         raise InputError(f"policy_kwargs must be a table, not {tuning['policy_kwargs']!r}")
+    return tuning
 
 
 def shown(env: VecEnv, is_tuned: bool) -> VecEnv:
@@ -80,14 +86,21 @@ def shown(env: VecEnv, is_tuned: bool) -> VecEnv:
     return Inputs(env) if is_tuned or has_codes else env
 
 
-def create(config: RunConfig, tuning: Mapping[str, Any]) -> RecurrentPPO:
+@contextmanager
+def opened_model(config: RunConfig, tuning: Mapping[str, Any]) -> Iterator[RecurrentPPO]:
     """With a `tuning`, it also gets normalised rewards, and the same staggered and easier episodes as our agents."""
-    keywords = dict(tuning)
     if tuning:
-        env = training_env(config.env, keywords.pop("n_envs"), config.env_kwargs, config.easier)
-        env = VecNormalize(shown(env, True), norm_obs=False, gamma=keywords["gamma"])
+        env = training_env(config.env, tuning["n_envs"], config.env_kwargs, config.easier)
     else:
-        env = shown(make_vec_env(config.env, 1, config.env_kwargs), False)
+        env = make_vec_env(config.env, 1, config.env_kwargs)
+    with closing(env):
+        yield _create(config, shown(env, bool(tuning)), tuning)
+
+
+def _create(config: RunConfig, env: VecEnv, tuning: Mapping[str, Any]) -> RecurrentPPO:
+    keywords = {name: value for name, value in tuning.items() if name != "n_envs"}
+    if tuning:
+        env = VecNormalize(env, norm_obs=False, gamma=keywords["gamma"])
     has_parts = isinstance(env.observation_space, spaces.Dict)
     if tuning and has_parts:
         keywords["policy_kwargs"] = {**keywords["policy_kwargs"], "features_extractor_class": SmallConvolutions}

@@ -1,4 +1,4 @@
-"""Run jobs in fresh processes, here or on a Ray cluster. Each yields the jobs with their results, as they finish."""
+"""Run jobs in fresh processes, here or on a Ray cluster. Each yields the jobs with their outcomes, as they end."""
 
 import multiprocessing
 import signal
@@ -7,15 +7,32 @@ from collections import deque
 from collections.abc import Generator, Sequence
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
-from typing import Any
+from typing import Any, NamedTuple
 
-from reconmem.errors import InputError
 from reconmem.scripts.benchmark.job import Job, Result, run_job
+from reconmem.scripts.console import needs_traceback, one_line
 
 RETRIES = 3
 
 
-def locally(jobs: Sequence[Job], processes: int) -> Generator[tuple[Job, Result], None, None]:
+class Failure(NamedTuple):
+    cause: str  # one line
+    traceback: str = ""
+
+
+Outcome = Result | Failure
+
+
+def attempt(job: Job) -> Outcome:
+    try:
+        return run_job(job)
+    except Exception as error:
+        if needs_traceback(error):
+            return Failure(f"{type(error).__name__}: {one_line(error)}", traceback.format_exc())
+        return Failure(one_line(error))
+
+
+def locally(jobs: Sequence[Job], processes: int) -> Generator[tuple[Job, Outcome], None, None]:
     """Each process has its own pipe. A pool's workers share a lock, so killing one can hang the others."""
     context, waiting = multiprocessing.get_context("spawn"), deque(jobs)
     running: dict[Any, tuple[Job, BaseProcess]] = {}
@@ -29,7 +46,7 @@ def locally(jobs: Sequence[Job], processes: int) -> Generator[tuple[Job, Result]
                 running[pipe] = job, worker
             ready = wait(list(running))[0]
             job, process = running.pop(ready)
-            yield job, _receive_outcome(job, process, ready)
+            yield job, _receive_outcome(process, ready)
     finally:
         for _, process in running.values():
             _stop(process)
@@ -37,23 +54,16 @@ def locally(jobs: Sequence[Job], processes: int) -> Generator[tuple[Job, Result]
 
 def _send_outcome(job: Job, pipe: Connection) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the caller hears it too, and stops this process
-    try:
-        pipe.send(run_job(job))
-    except Exception as error:
-        error.add_note(traceback.format_exc())
-        pipe.send(error)
+    pipe.send(attempt(job))
 
 
-def _receive_outcome(job: Job, process: BaseProcess, pipe: Any) -> Result:
+def _receive_outcome(process: BaseProcess, pipe: Any) -> Outcome:
     try:
-        outcome = pipe.recv()
+        return pipe.recv()
     except EOFError:
-        raise OSError(f"{job.name} was killed, perhaps for its memory: repeat the command to carry on") from None
+        return Failure("it was killed, perhaps for its memory")
     finally:
         _stop(process)
-    if isinstance(outcome, Exception):
-        raise outcome
-    return outcome
 
 
 def _stop(process: BaseProcess) -> None:
@@ -61,19 +71,27 @@ def _stop(process: BaseProcess) -> None:
     process.join()
 
 
-def on_ray(jobs: Sequence[Job], address: str) -> Generator[tuple[Job, Result], None, None]:
-    """A job whose worker or machine is lost starts again."""
+def on_ray(jobs: Sequence[Job], address: str) -> Generator[tuple[Job, Outcome], None, None]:
+    """A job whose worker or machine is lost starts again.
+
+    The retries are counted here: given any, Ray retries without limit a task that it has killed for its memory.
+    """
     import ray  # it is an extra
 
     with ray.init(address):
-        remote = ray.remote(max_calls=1, max_retries=RETRIES)(run_job)
-        pending = {remote.options(num_cpus=job.config.threads).remote(job): job for job in jobs}
+        remote = ray.remote(max_calls=1, max_retries=0)(attempt)
+
+        def submit(job: Job) -> Any:
+            return remote.options(num_cpus=job.config.threads).remote(job)
+
+        pending = {submit(job): (job, 0) for job in jobs}
         while pending:
             (finished,), _ = ray.wait(list(pending))
-            job = pending.pop(finished)
+            job, retries = pending.pop(finished)
             try:
                 yield job, ray.get(finished)
-            except ray.exceptions.RayTaskError as error:
-                raise error.cause if isinstance(error.cause, InputError) else error from None
             except ray.exceptions.RayError as error:
-                raise OSError(f"Ray lost {job.name}, after up to {RETRIES} retries: {error}") from error
+                if retries < RETRIES:
+                    pending[submit(job)] = job, retries + 1
+                else:
+                    yield job, Failure(f"Ray lost it {retries + 1} times, last to {type(error).__name__}", str(error))

@@ -10,32 +10,19 @@ from dataclasses import dataclass, field
 from importlib import resources
 from importlib.resources.abc import Traversable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any, get_args
 
 import tomli_w
 import tyro
 
 from reconmem.agents.settings import AgentSettings, PPOSettings
 from reconmem.errors import InputError, check_range, unknown
+from reconmem.scripts.runs import migrations
 
 DEFAULT_ENV = "reconmem/CuedRecall-v0"
 PRESETS = resources.files("reconmem.scripts") / "presets.toml"
 MAX_CONFIG_BYTES = 2**20
-
-
-def _whole_number(text: str) -> int:
-    """Takes `1e6` too."""
-    if not float(text).is_integer():
-        raise ValueError(f"{text} is not a whole number")
-    return int(float(text))
-
-
-Count = Annotated[
-    int,
-    tyro.constructors.PrimitiveConstructorSpec(
-        1, "INT", lambda args: _whole_number(args[0]), lambda value: isinstance(value, int), lambda value: [str(value)]
-    ),
-]
+NONE = "None"  # as on the command line, since TOML has no such value
 
 
 @dataclass(frozen=True)
@@ -45,7 +32,7 @@ class RunConfig:
     easier: tyro.conf.Suppress[list[dict[str, Any]]] = field(default_factory=list)  # mixed into training alone
     agent: str = "reconstructive"
     """reconstructive, ntm, ntm1, lstm or mlp."""
-    steps: Count | None = None
+    steps: int | None = None
     """Environment steps in the whole run. With neither this nor --minutes, the environment's preset applies."""
     minutes: float | None = None
     """Time for the whole run, pre-training included. With --steps too, the run ends at the first limit."""
@@ -56,7 +43,7 @@ class RunConfig:
     """auto, cpu or cuda."""
     threads: int = 1
     """CPU threads for torch."""
-    eval_every: Count = 25_000
+    eval_every: int = 25_000
     """Steps between evaluations. Long episodes stretch it, so that evaluating stays a small part of the run."""
     eval_episodes: int = 100
     """Episodes in each evaluation, or as many as training has had time for. With 0, there are none."""
@@ -89,13 +76,11 @@ class RunConfig:
         return self.env.rpartition(":")[2]
 
     def to_toml(self) -> str:
-        """A setting that is None is left out, and reads back as None."""
-
-        def without_none(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-            return {name: value for name, value in pairs if value is not None}
+        def spelled(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+            return {name: NONE if value is None else value for name, value in pairs}
 
         try:
-            return tomli_w.dumps(dataclasses.asdict(self, dict_factory=without_none))
+            return tomli_w.dumps({"version": migrations.VERSION, **dataclasses.asdict(self, dict_factory=spelled)})
         except TypeError as error:
             raise InputError(f"env_kwargs must be numbers, text, true, false, lists or tables: {error}") from error
 
@@ -109,14 +94,23 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise InputError(f"{path}: {error}") from error
 
 
-def read_config(path: Path) -> dict[str, Any]:
-    """The values in a TOML file, checked."""
+def read_config(path: Path, version: int | None = None) -> dict[str, Any]:
+    """The values in a TOML file, brought up to date and checked. `version` is that of a file which states none."""
     values = read_toml(path)
     try:
+        values = migrations.migrated({"version": version, **values} if version else values)
         updated(RunConfig(), values)
     except ValueError as error:
         raise InputError(f"{path}: {error}") from error
     return values
+
+
+def from_toml(value: Any, annotation: Any) -> Any:
+    """Read "None" and 1e5 as what they stand for, where a value of the type `annotation` is wanted."""
+    kinds = (annotation, *get_args(annotation))
+    if value == NONE and type(None) in kinds:
+        return None
+    return int(value) if isinstance(value, float) and value.is_integer() and int in kinds else value
 
 
 def matching_tables(presets: Traversable, *names: str) -> list[dict[str, Any]]:
@@ -141,7 +135,7 @@ def preset(env_id: str, options: Iterable[str] = (), agent: str = RunConfig.agen
 
 def updated(settings: Any, values: Mapping[str, Any]) -> Any:
     """A copy of a dataclass with `values`, which nest as it does. Giving either limit of a run replaces both."""
-    known = [field.name for field in dataclasses.fields(settings)]
+    known = {field.name: field.type for field in dataclasses.fields(settings)}
     changes: dict[str, Any] = dict.fromkeys(("steps", "minutes") if values.keys() & {"steps", "minutes"} else ())
     for name, value in values.items():
         if name not in known:
@@ -150,8 +144,13 @@ def updated(settings: Any, values: Mapping[str, Any]) -> Any:
             if not isinstance(value, Mapping):
                 raise InputError(f"{name} must be a table, not {value!r}")
             value = updated(getattr(settings, name), value)
-        changes[name] = value
+        changes[name] = from_toml(value, known[name])
     return dataclasses.replace(settings, **changes)
+
+
+def reread(config: RunConfig) -> RunConfig:
+    """Just what its file will reproduce. A tuple among the environment's options becomes a list, for one."""
+    return updated(RunConfig(), migrations.migrated(tomllib.loads(config.to_toml())))
 
 
 def _misplaced(name: str, settings: Any) -> InputError | None:

@@ -1,5 +1,8 @@
 """Open a trained run, for the commands that play its agent."""
 
+import sys
+import time
+from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
@@ -14,10 +17,13 @@ from reconmem.agents.networks.observations import check_spaces
 from reconmem.agents.ppo import MemoryPPO
 from reconmem.envs.factory import make_vec_env
 from reconmem.errors import InputError
-from reconmem.scripts.runs.callbacks import own_global_generators
-from reconmem.scripts.runs.config import RunConfig
 from reconmem.scripts.console import Repeatable, parse_env_kwargs
+from reconmem.scripts.runs.arena import own_global_generators
+from reconmem.scripts.runs.config import RunConfig
 from reconmem.scripts.runs.folder import RunFolder, trusted
+
+ENDLESS_STEPS = 10_000  # of an episode, for an agent that never saw one end
+PROGRESS_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -63,16 +69,36 @@ def open_run(arguments: PlayArguments) -> Trained:
     env_id = arguments.env or trusted(config.env)
     is_own_env = RunConfig(env=env_id).env_name == config.env_name
     env_kwargs = {**(config.env_kwargs if is_own_env else {}), **parse_env_kwargs(arguments.env_kwargs)}
-    return Trained(MemoryPPO.load(path, device=arguments.device), env_id, env_kwargs, path.parent)
+    model = MemoryPPO.load(path, device=arguments.device)
+    if arguments.lesions and not model.policy.agent.max_operations:
+        raise InputError(f"the agent {model.agent_name} has no operations for --lesion to silence")
+    return Trained(model, env_id, env_kwargs, path.parent)
 
 
-def score(trained: Trained, arguments: PlayArguments, episodes: int, max_steps: int = MAX_STEPS) -> Evaluation:
+class Progress:
+    """Says now and then how far a long evaluation has got."""
+
+    def __init__(self, episodes: int, max_steps: int) -> None:
+        self.episodes, self.max_steps = episodes, max_steps
+        self.steps, self.due = 0, time.monotonic() + PROGRESS_SECONDS
+
+    def __call__(self, finished: int) -> None:
+        self.steps += 1
+        if time.monotonic() >= self.due:
+            self.due = time.monotonic() + PROGRESS_SECONDS
+            counts = f"{finished:,} of {self.episodes:,} episodes after {self.steps:,} steps"
+            print(f"Played {counts}; each is cut at {self.max_steps:,}", file=sys.stderr)
+
+
+def score(trained: Trained, arguments: PlayArguments, episodes: int, max_steps: int | None = None) -> Evaluation:
     model, seed = trained.model, arguments.seed
-    with own_global_generators(seed):
-        env = trained.fitted(make_vec_env(trained.env_id, min(episodes, model.settings.n_envs), trained.env_kwargs))
-        result = evaluate(model.policy, env, episodes, seed, arguments.lesions, arguments.deterministic, max_steps)
-        env.close()
-    return result
+    max_steps = max_steps or (MAX_STEPS if model.ep_info_buffer else ENDLESS_STEPS)
+    copies, progress = min(episodes, model.settings.n_envs), Progress(episodes, max_steps)
+    with own_global_generators(seed), closing(make_vec_env(trained.env_id, copies, trained.env_kwargs)) as env:
+        lesions, deterministic = arguments.lesions, arguments.deterministic
+        return evaluate(
+            model.policy, trained.fitted(env), episodes, seed, lesions, deterministic, max_steps, progress=progress
+        )
 
 
 def _find_run(arguments: PlayArguments) -> tuple[Path, RunConfig]:
@@ -81,6 +107,8 @@ def _find_run(arguments: PlayArguments) -> tuple[Path, RunConfig]:
     if arguments.run.is_file():
         if not arguments.env:
             raise InputError(f"{arguments.run} is a file: give a run's folder, or name the environment with --env")
+        if arguments.best:
+            raise InputError(f"{arguments.run} is a file, and --best chooses within a run's folder")
         return arguments.run, RunConfig(env=arguments.env)
     folder = RunFolder(arguments.run)
     config = folder.read_config()

@@ -5,6 +5,7 @@ import functools
 import itertools
 import json
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
@@ -17,6 +18,8 @@ from reconmem.archive import atomic_write
 from reconmem.envs.tasks.base import MemoryTask
 from reconmem.errors import InputError, check_range
 from reconmem.scripts import train
+from reconmem.scripts.console import console, one_line
+from reconmem.scripts.runs.config import read_config
 from reconmem.scripts.runs.folder import RunFolder
 from reconmem.scripts.runs.trained import PlayArguments, open_run, score
 
@@ -49,6 +52,11 @@ class StudyArguments:
         check_range("rival_minutes", self.rival_minutes, 0.001)
         check_range("episodes", self.episodes, 1, 10**7, whole=True)
 
+    def target(self) -> str:
+        """As an option of `reconmem train`. A run without evaluations cannot stop at one."""
+        is_evaluated = not self.config or read_config(self.config).get("eval_episodes") != 0
+        return f"--solved-at {RIVALS_SOLVED_AT}" if is_evaluated else ""
+
 
 @dataclass(frozen=True)
 class TimedArguments(StudyArguments):
@@ -58,7 +66,7 @@ class TimedArguments(StudyArguments):
     def limits(self) -> str:
         """As options of `reconmem train`."""
         check_range("minutes", self.minutes, 0.001)
-        return f"--minutes {self.minutes} --solved-at {RIVALS_SOLVED_AT}"
+        return f"--minutes {self.minutes} {self.target()}"
 
 
 class Trial(NamedTuple):
@@ -88,11 +96,19 @@ def default_task(task: str) -> MemoryTask:
 def finished(trials: Iterable[Trial], arguments: StudyArguments) -> Iterator[Trial]:
     """Train those of `trials` that need it, and yield each that is finished.
 
-    A trial that another process is training is passed over, so several copies of a study share its work.
+    A trial that another process is training is passed over, so several copies of a study share its work. One
+    that fails does not hold up the others: its error is raised once they have trained.
     """
     named = {trial.name: trial for trial in trials}
+    errors = []
     for trial in map(named.__getitem__, matching(list(named), arguments.only)):
-        run_once(trial.folder(arguments), functools.partial(_train, trial, arguments))
+        try:
+            run_once(trial.folder(arguments), functools.partial(_train, trial, arguments))
+        except Exception as error:
+            console.print(f"{trial.name} failed: {one_line(error)}")
+            errors.append(error)
+    if errors:
+        raise errors[0]
     yield from (trial for trial in named.values() if (trial.folder(arguments) / "finished").exists())
 
 
@@ -159,11 +175,11 @@ def _options(trial: Trial, arguments: StudyArguments) -> list[str]:
         window = max(16, 2 * _episode_length(trial.task))  # an LSTM learns only as far back as its gradient flows
         options += RIVALS[trial.agent].format(window=window, batch=16 * window).split()
         minutes = arguments.rival_minutes * EXTRA_TIME.get(trial.agent, 1)
-        options += ["--minutes", str(minutes), "--solved-at", str(RIVALS_SOLVED_AT)]
+        options += ["--minutes", str(minutes), *arguments.target().split()]
     return [*options, "--config", str(arguments.config)] if arguments.config else options
 
 
 def _episode_length(task: str) -> int:
-    env = default_task(task)
-    env.reset(seed=0)
-    return next(steps for steps in itertools.count(1) if env.step(0)[2])
+    with closing(default_task(task)) as env:
+        env.reset(seed=0)
+        return next(steps for steps in itertools.count(1) if env.step(0)[2])

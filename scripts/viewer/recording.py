@@ -12,7 +12,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from torch import Tensor
 
 from reconmem.agents import pictures
-from reconmem.agents.evaluation import lesioned_operations, seed_unseen_episodes
+from reconmem.agents.evaluation import Scorekeeper, abandon_games, lesioned_operations, seed_unseen_episodes
 from reconmem.agents.models.base import OPERATIONS, OUTPUT, RECONSTRUCTIVE, WORKING, State, Thought
 from reconmem.agents.models.reconstructive import ReadRecord, ReconstructiveState
 from reconmem.agents.networks import head
@@ -97,26 +97,30 @@ def _play(
 ) -> Episode:
     steps: list[Step] = []
     seen: list[Batch] = []
-    observation, state, ending = env.reset(), policy.agent.initial_state(1), f"cut short after {max_steps:,} steps"
-    for time in range(max_steps):
+    abandon_games(env)
+    observation, state = env.reset(), policy.agent.initial_state(1)
+    keeper, elapsed = Scorekeeper(env, 1, max_steps), np.zeros(1, int)
+    while not keeper.games:
+        time = len(steps)
         seen.append(flatten_observation(observation))
         check_finite(seen[-1], f"step {time}")
         phase = str(witness.last_info.get("phase", ""))[:LONGEST_TEXT]
         step = Step(_picture(policy, witness, seen[-1]), witness.caption(), phase, _banks(state, time))
         reads: reports.TimedReads = []
         with reports.recording_reads(policy.agent, time, reads):
-            situation = policy.perceive(seen[-1], np.array([time]))
+            situation = policy.perceive(seen[-1], elapsed)
             actions, thought, state = policy.act(situation, state, deterministic, generator)
         step.ticks = _ticks(policy, thought, [read for _, read in reads], seen)
         observation, rewards, dones, infos = env.step(actions)
-        check_finite({"reward": rewards}, f"step {time}")
+        keeper.note(rewards, dones, infos)
+        elapsed = np.where(dones, 0, elapsed + 1)
         step.action, step.reward = witness.name_action(actions[0]), float(witness.last_reward)
         steps.append(step)
-        if dones[0]:
-            success = infos[0].get("is_success")
-            ending = "ended" if success is None else "success" if success else "failure"
-            break
-    return Episode(steps, f"{ending}, return {sum(step.reward for step in steps):.3g}")
+    (game,) = keeper.games
+    success = game.info.get("is_success")
+    ending = "ended" if success is None else "success" if success else "failure"
+    ending = f"cut short after {max_steps:,} steps" if game.is_cut_short else ending
+    return Episode(steps, f"{ending}, return {game.total:.3g}")
 
 
 def _picture(policy: MemoryPolicy, witness: Witness, observation: Batch) -> Image.Image | None:

@@ -9,11 +9,13 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 import psutil
 import pytest
 import tomli_w
 from PIL import Image
+from simulator import ID, LIVES_ID, Simulator
 from toys import ROOT, TINY, TINY_NETWORK
 
 from reconmem.scripts import bench
@@ -51,7 +53,7 @@ def ran(monkeypatch):
     """The jobs that have run. They run in this process, which saves starting torch for each."""
     jobs = []
     monkeypatch.setattr(
-        workers, "locally", lambda todo, _: ((jobs.append(each) or each, job.run_job(each)) for each in todo)
+        workers, "locally", lambda todo, _: ((jobs.append(each) or each, workers.attempt(each)) for each in todo)
     )
     return jobs
 
@@ -108,6 +110,55 @@ def test_finished_runs_are_reused_only_with_the_same_settings(reconmem, ran):
     assert len(list(Path("bench/runs").iterdir())) == 3
 
 
+def test_a_failed_run_is_in_the_table_and_the_others_finish(reconmem, ran, monkeypatch, capsys):
+    def fragile(each):
+        return run_job(each) if (each.config.agent, each.config.seed) == ("mlp", 1) else 1 / 0
+
+    command, run_job = ["bench", *MAZE, *QUICK, "--agents", "lstm", "mlp", "--seeds", "0", "1"], job.run_job
+    monkeypatch.setattr(workers, "run_job", fragile)
+    with pytest.raises(SystemExit, match="3 of 4 runs failed"):
+        reconmem(*command)
+    assert "in fragile" in capsys.readouterr().err
+    assert {row["agent"]: row["seeds"] for row in results()["summary"]} == {"mlp": [1], "lstm": []}
+    assert Path("bench/bench.md").read_text().count("failed: ZeroDivisionError") == 3
+    monkeypatch.setattr(workers, "run_job", run_job)
+    assert "1 of 4 runs have finished" in reconmem(*command)
+    assert "failed" not in Path("bench/bench.md").read_text()
+
+
+def test_ray_gives_up_on_a_run_that_always_outgrows_its_memory(monkeypatch):
+    import ray
+
+    remote = mock.Mock()
+    remote.return_value.options.return_value.remote = lambda each: each.config.seed
+    out_of_memory = ray.exceptions.OutOfMemoryError("")
+    get = mock.Mock(side_effect=[out_of_memory, {}, *[out_of_memory] * 3])
+    stand_in = mock.MagicMock(exceptions=ray.exceptions, get=get, wait=lambda pending: (pending[:1], pending[1:]))
+    stand_in.remote.return_value = remote
+    monkeypatch.setitem(sys.modules, "ray", stand_in)
+    jobs = bench.grid(bench.Arguments(envs=(MAZE[0],), agents=("mlp",), seeds=(0, 1)))
+    (_, result), (_, failure) = workers.on_ray(jobs, "unused")
+    assert (result, failure.cause, get.call_count) == ({}, "Ray lost it 4 times, last to OutOfMemoryError", 5)
+    assert stand_in.remote.call_args.kwargs["max_retries"] == 0  # with any, Ray itself would retry for ever
+
+
+def test_every_agent_scores_whole_games_on_a_simulator_that_takes_one_client(reconmem, ran):
+    settings = {"eval_episodes": 2, "network": TINY_NETWORK, "training": TINY | {"n_envs": 1}}
+    Path("tiny.toml").write_text(tomli_w.dumps(settings))
+    Path("peer.toml").write_text("n_envs = 1\nn_steps = 8e0\nbatch_size = 8\npolicy_kwargs.lstm_hidden_size = 4")
+    options = ["--max-steps", "50", "--seeds", "0", "--peer-config", "peer.toml", "--peer-minutes", "0.005"]
+    reconmem("bench", LIVES_ID, *QUICK[:-2], *options, "--env-kwargs", "clients=1")
+    assert [each["mean_return"] for each in results()["runs"]] == [45] * 3
+    assert len(results()["runs"][0]["curve"]) > 1
+    assert not Simulator.connected
+
+
+def test_endless_episodes_are_scored_over_a_stated_number_of_steps(reconmem, ran):
+    printed = reconmem("bench", ID, *QUICK, "--agents", "mlp", "--seeds", "0", "--env-kwargs", "length=0")
+    assert "Episodes were cut at 5 steps" in printed
+    assert results()["runs"][0]["mean_return"] == 5
+
+
 def test_agents_take_turns(reconmem, ran):
     reconmem("bench", *MAZE, *QUICK, "--agents", "mlp", "lstm", "--seeds", "0", "1")
     assert [each.config.agent for each in ran] == ["mlp", "lstm", "mlp", "lstm"]
@@ -138,6 +189,9 @@ def test_a_run_stops_once_it_is_solved_and_its_clock_leaves_out_the_scoring(reco
         (["--seeds", "0", "-1"], "seed must be"),
         (["--seeds"], "seeds must be"),
         (["--minutes", "0"], "minutes must be"),
+        (["--agents", "mlp", "--peer-config", "peer.toml"], "--peer-config needs"),
+        (["--agents", "mlp", "--peer-minutes", "1"], "--peer-minutes need"),
+        (["--jobs", "2", "--ray-address", "127.0.0.1:1"], "--jobs is for this machine"),
         (["--jobs", "0"], "jobs must be"),
         (["--peer-config", "tiny.toml"], "unknown setting of RecurrentPPO 'eval_episodes'"),
         (["reconmem/TMaze-v0", "--env-kwargs", "render_mode=b'x'"], "settings must be"),

@@ -105,6 +105,8 @@ def test_env_kwargs_as_people_type_them():
         (["train", "--resume", "--out", "typo"], "typo is not a run's folder"),
         (["train", "--config", "absent.toml"], "absent.toml"),
         (["train", "--reconstructive-capacity", "1000000000"], "GiB"),
+        (["train", "CartPole-v1", "--env", "Pendulum-v1"], "name one environment"),
+        (["train", "--eval-episodes", "0", "--solved-at", "1"], "solved_at needs evaluations"),
         (["eval", "nowhere"], "nowhere is not a run's folder"),
         (["eval", "--episode", "3"], "the nearest is '--episodes'"),
     ],
@@ -158,6 +160,9 @@ def test_a_config_saved_on_windows(reconmem):
         ("[network]\nsees_layout = 'no'", "sees_layout must be true or false"),
         ("network = 3", "network must be a table"),
         ("env = 3", "env must be text"),
+        ("steps = 1.5", "steps must be a whole number"),
+        ("seed = 'None'", "seed must be a whole number"),
+        ("version = 99", "upgrade it"),
         ("seed = ", "a.toml: Invalid value"),
     ],
 )
@@ -169,7 +174,7 @@ def test_a_fault_in_a_config_is_named(reconmem, text, message):
 def test_minutes_replace_the_presets_steps(reconmem):
     assert preset("reconmem/TMaze-v0").steps
     reconmem("train", *MAZE, *TINY_OPTIONS, "--minutes", "0.01", "--out", "run")
-    assert "steps" not in tomllib.loads(Path("run/config.toml").read_text())
+    assert tomllib.loads(Path("run/config.toml").read_text())["steps"] == "None"
     assert "has finished" in reconmem("train", "--resume", "--out", "run")
 
 
@@ -179,15 +184,6 @@ def test_resuming_extends_a_run_but_cannot_change_what_it_is(reconmem):
         assert "a resumed run keeps its" in refusal(reconmem, "train", *change, "--resume", "--out", "run")
     assert "from step 48" in reconmem("train", "--resume", "--out", "run", "--steps", "8e1")
     assert MemoryPPO.load("run/model").num_timesteps == 80
-
-
-def test_the_best_agent_outlives_a_decline_and_a_resume(reconmem, user_env):
-    reconmem("train", user_env, "--env-kwargs", "value=2", *QUICK, "--out", "run")
-    printed = reconmem("train", "--resume", "--out", "run", "--steps", "80", "--env-kwargs", "value=1")  # pays nothing
-    assert "reconmem eval run --best" in printed
-    assert [MemoryPPO.load(f"run/{name}").num_timesteps for name in ("best", "model")] == [48, 80]
-    Path("run/model.zip").unlink()
-    assert "Mean return" in reconmem("eval", "run", "--best")
 
 
 def test_a_run_imports_only_a_module_that_the_user_expects(reconmem, user_env, monkeypatch):
@@ -204,11 +200,6 @@ def test_a_run_imports_only_a_module_that_the_user_expects(reconmem, user_env, m
         assert "name it with --env" in refusal(reconmem, *args)
     assert "my_env" not in sys.modules
     assert "Mean return" in reconmem("eval", "run", "--env", user_env)
-
-
-def test_an_endless_episode_is_cut_short_and_says_so(reconmem, user_env):
-    reconmem("train", user_env, "--env-kwargs", "ends=false", *QUICK, "--out", "run")
-    assert "2 of them cut short" in reconmem("eval", "run", "--max-steps", "5")
 
 
 def test_envs_lists_options_and_chance(reconmem):

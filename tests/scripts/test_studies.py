@@ -9,7 +9,7 @@ from PIL import Image
 from toys import TINY, TINY_NETWORK
 
 from reconmem import MemoryPPO
-from reconmem.scripts.studies import tasks
+from reconmem.scripts.studies import tasks, trials
 
 QUICK = ["--out", "study", "--config", "tiny.toml", "--episodes", "2", "--rival-minutes", "0.002"]
 
@@ -79,3 +79,10 @@ def test_a_variant_differs_from_the_default_in_one_setting(reconmem):
     )
     assert dense == dataclasses.replace(default, key="dense") != default
     assert "| Key | `--key dense` | " in Path("study/variants.md").read_text()
+
+
+def test_a_failed_trial_does_not_hold_up_the_others(monkeypatch):
+    monkeypatch.setattr(trials, "_train", lambda trial, arguments: 1 / trial.seed and trial.folder(arguments).mkdir())
+    with pytest.raises(ZeroDivisionError):
+        list(trials.finished([trials.Trial("Chase", "lstm", seed) for seed in (0, 1)], trials.StudyArguments(Path())))
+    assert Path("Chase-lstm-1/finished").exists()
