@@ -17,7 +17,7 @@ from reconmem.agents.models.base import OPERATIONS
 from reconmem.agents.networks import head
 from reconmem.agents.networks.observations import check_finite
 from reconmem.agents.policy import MemoryPolicy
-from reconmem.agents.settings import Read
+from reconmem.agents.settings.network import Read
 from reconmem.envs.wrappers.adapters import flatten_observation
 from reconmem.errors import unknown
 
@@ -113,12 +113,14 @@ def evaluate(
     counts: dict[str | None, NDArray[np.int64]] = defaultdict(lambda: np.zeros(len(OPERATIONS), np.int64))
 
     observation, starts, infos = env.reset(), np.ones(env.num_envs, bool), env.unwrapped.reset_infos
-    state = policy.agent.initial_state(env.num_envs)
+    state, rewards = policy.initial_state(env.num_envs), np.zeros(env.num_envs)
     with policy.agent.lesioned(silenced):
         while keeper.remaining.any():
             batch = flatten_observation(observation)
             check_finite(batch, "a step of evaluation")
-            actions, thought, state = policy.act(policy.perceive(batch, elapsed), state, deterministic, generator)
+            actions, thought, state = policy.act(
+                policy.perceive(batch, elapsed, rewards, state), state, deterministic, generator
+            )
             step_counts = head.count_operations(thought.operations).cpu().numpy()
             for row in keeper.remaining.nonzero()[0]:
                 phase = (env.unwrapped.reset_infos if starts[row] else infos)[row].get("phase")

@@ -5,30 +5,38 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from gymnasium import spaces
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor, nn
 
-from reconmem.agents.models.base import Agent, Chooser, Course, State, Thought
-from reconmem.agents.models.reconstructive import ReconstructiveAgent
+from reconmem.agents.models.base import Agent, Chooser, State, Thought, Trajectory
 from reconmem.agents.networks import head
 from reconmem.agents.networks.actions import actions_for
 from reconmem.agents.networks.critic import Critic
 from reconmem.agents.networks.encoders import build_encoder
 from reconmem.agents.networks.observations import Batch, ObservationReader
-from reconmem.agents.networks.task_network import TaskNetworks, task_network
+from reconmem.agents.networks.task_network import TaskNetwork, TaskNetworks, shallow_network
 from reconmem.agents.settings import AgentSettings
 from reconmem.agents.trees import tree_leaves, tree_map
 from reconmem.envs.wrappers.adapters import flatten_observation
 from reconmem.envs.wrappers.masks import ACTION_MASK
 from reconmem.errors import InputError
-from reconmem.memory.encoders.encoder import Percept
-from reconmem.memory.encoders.layers import lively_linear
+from reconmem.memory.encoders.layers import high_gain_linear
+from reconmem.memory.encoders.transitions import FADING, Transition
+
+
+class PolicyState(NamedTuple):
+    """All that is remembered from one step to the next."""
+
+    agent: State
+    embedding: Tensor  # [batch, feature], of the last observation
+    recent: Tensor  # [batch, feature], that and the earlier ones, fading
+    action: Tensor  # [batch, action feature], the last one
 
 
 class Situation(NamedTuple):
     """All that a policy is given on one step."""
 
-    percept: Percept
+    percept: Transition
     allowed: Tensor  # [batch, choice], the action mask
     elapsed: Tensor  # [batch], steps since the episode began; an agent is only reset by it, and never shown it
 
@@ -52,84 +60,112 @@ class MemoryPolicy(nn.Module):
         settings: AgentSettings,
     ) -> None:
         super().__init__()
-        self.reader = ObservationReader(observation_space, settings.channels)
-        self.actions = actions_for(action_space)
+        self.reader = ObservationReader(observation_space, settings.channels, by_shape=settings.is_legacy)
+        self.actions = actions_for(action_space, joint=not settings.is_legacy)
         self.reader.check_mask(action_space)
-        self.agent = agent_class(build_encoder(self.reader, settings), settings)
+        self.agent = agent_class(build_encoder(self.reader, settings, self.actions.size), settings)
         if settings.feeds_back and agent_class.hear is Agent.hear:
             raise InputError(f"feeds_back needs an agent that can hear its output, which {agent_class.__name__} cannot")
-        if settings.persistent and not isinstance(self.agent, ReconstructiveAgent):
+        if settings.persistent and agent_class.banks is Agent.banks:
             raise InputError(f"persistent needs an agent with banks, which {agent_class.__name__} lacks")
-        hidden = 2 * settings.width
-        sizes, count = (self.agent.conclusion_size, hidden, self.actions.size), settings.task_networks
-        self.task_network = TaskNetworks(count, *sizes) if count > 1 else task_network(*sizes)
+        hidden, count = 2 * settings.width, settings.task_networks
+        self.output_sizes = [self.actions.size, self.agent.facts_by_action]  # the distribution, and each fact's vote
+        sizes = self.agent.conclusion_size, hidden, sum(self.output_sizes)
+        kind = shallow_network if settings.is_legacy else TaskNetwork
+        self.task_network = TaskNetworks(count, *sizes, kind) if count > 1 else kind(*sizes)
         self.critic = Critic(self.agent.outlook_size, hidden)
-        self.feedback = lively_linear(self.actions.size, settings.width) if settings.feeds_back else None
+        self.feedback = high_gain_linear(self.actions.size, settings.width) if settings.feeds_back else None
 
     @property
     def device(self) -> torch.device:
         return self.agent.sight.weight.device
 
-    @torch.no_grad()
-    def perceive(self, batch: Batch, elapsed: NDArray[np.int64]) -> Situation:
-        percept = self.agent.encoder([tensor.to(self.device) for tensor in self.reader.inputs(batch)])
+    def initial_state(self, batch: int) -> PolicyState:
+        features = self.agent.encoder.embedding_size
+        blanks = (torch.zeros(batch, size, device=self.device) for size in (features, features, self.actions.size))
+        return PolicyState(self.agent.initial_state(batch), *blanks)
+
+    @torch.inference_mode()
+    def perceive(self, batch: Batch, elapsed: NDArray[np.int64], reward: ArrayLike, state: PolicyState) -> Situation:
+        """`reward` [batch] is what the last action was paid, or NaN where that is not told."""
+        encoder, device = self.agent.encoder, self.device
+        percept = encoder([tensor.to(device) for tensor in self.reader.inputs(batch)])
         if not self.agent.reads_traces:
             percept = percept._replace(trace=tree_map(lambda part: part.new_zeros(len(part), 0), percept.trace))
-        allowed = self.reader.allowed_actions(batch).to(self.device)
-        return Situation(percept, allowed, torch.tensor(elapsed, device=self.device))
+        steps, paid = torch.tensor(elapsed, device=device), torch.tensor(reward, dtype=torch.float32, device=device)
+        transition = encoder.transition(percept, state.embedding, state.recent, state.action, paid, first=steps == 0)
+        return Situation(transition, self.reader.allowed_actions(batch).to(device), steps)
 
-    @torch.no_grad()
-    def decide(self, situation: Situation, state: State, choose: Chooser) -> tuple[Decision, State]:
+    @torch.inference_mode()
+    def decide(self, situation: Situation, state: PolicyState, choose: Chooser) -> tuple[Decision, PolicyState]:
         """One step. It may change `state` in place."""
-        state = self.agent.restart(state, situation.elapsed == 0)
-        thought, state = self.agent.step(self.agent.see(situation.percept), situation.percept, state, choose)
-        return self._conclude(thought, situation), state
+        percept, own = situation.percept, self.agent.restart(state.agent, situation.elapsed == 0)
+        thought, own = self.agent.step(self.agent.see(percept), percept, own, choose)
+        recent = percept.embedding + FADING * percept.recent
+        return self._conclude(thought, situation), PolicyState(own, percept.embedding, recent, state.action)
 
-    def feed_back(self, actions: Tensor, state: State) -> State:
+    @torch.inference_mode()
+    def feed_back(self, actions: Tensor, state: PolicyState) -> PolicyState:
         """End a step, once its actions are known."""
         heard = self._heard(actions)
-        return state if heard is None else self.agent.hear(heard, state)
+        own = state.agent if heard is None else self.agent.hear(heard, state.agent)
+        return state._replace(agent=own, action=self.actions.features(actions))
 
-    def replay(self, situations: Situation, state: State, operations: Tensor, actions: Tensor) -> Decision:
+    def replay(
+        self, situations: Situation, state: State, operations: Tensor, slots: Tensor | None, actions: Tensor
+    ) -> Decision:
         """Decide again on steps [time, batch, ...] that were taken, now with a gradient. This uses up `state`."""
-        percept = situations.percept
-        course = Course(self.agent.see(percept), percept, situations.elapsed == 0, operations, self._heard(actions))
-        return self._conclude(self.agent.replay(course, state), situations)
+        percept, starts = situations.percept, situations.elapsed == 0
+        trajectory = Trajectory(self.agent.see(percept), percept, starts, operations, slots, self._heard(actions))
+        return self._conclude(self.agent.replay(trajectory, state), situations)
 
     def _heard(self, actions: Tensor) -> Tensor | None:
         return None if self.feedback is None else self.feedback(self.actions.features(actions))
 
     def _conclude(self, thought: Thought, situation: Situation) -> Decision:
-        distribution = self.actions.parametrise(self.task_network(thought.conclusion), situation.allowed)
+        outputs, votes = self.task_network(thought.conclusion).split(self.output_sizes, -1)
+        if self.agent.facts_by_action:  # one weight serves every action, so a rule learned for one holds for all
+            outputs = outputs + (votes.unsqueeze(-2) @ thought.facts).squeeze(-2)
+        distribution = self.actions.parametrise(outputs, situation.allowed)
         return Decision(thought, distribution, self.critic(thought.outlook, situation.elapsed))
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def act(
-        self,
-        situation: Situation,
-        state: State,
-        deterministic: bool,
-        generator: torch.Generator | None = None,
-    ) -> tuple[NDArray[Any], Thought, State]:
-        """One step with the head free, as in use. It may change `state` in place."""
+        self, situation: Situation, state: PolicyState, deterministic: bool, generator: torch.Generator | None = None
+    ) -> tuple[NDArray[Any], Thought, PolicyState]:
+        """One step, as in use. It may change `state` in place."""
         decision, state = self.decide(situation, state, head.likeliest if deterministic else head.sampled(generator))
         distribution = decision.distribution
         actions = self.actions.mode(distribution) if deterministic else self.actions.sample(distribution, generator)
         return self.actions.to_env(actions), decision.thought, self.feed_back(actions, state)
 
     def predict(
-        self, observation: Any, state: State | None = None, episode_start: Any = None, deterministic: bool = False
-    ) -> tuple[NDArray[Any], State]:
+        self,
+        observation: Any,
+        state: PolicyState | None = None,
+        episode_start: Any = None,
+        deterministic: bool = False,
+        reward: ArrayLike | None = None,
+    ) -> tuple[NDArray[Any], PolicyState]:
         """Stable-Baselines3's `predict`, for one observation or a batch. The caller's `state` is left as it was."""
         batch, is_single = self._as_batch(observation)
         rows = len(next(iter(batch.values())))
         starts = np.zeros(rows, bool) if episode_start is None else np.asarray(episode_start, bool).reshape(-1)
-        state = self.agent.initial_state(rows) if state is None else tree_map(torch.clone, state)
-        sizes = [("episode_start", len(starts))] + [("state", len(tensor)) for tensor in tree_leaves(state)]
+        paid = np.full(rows, np.nan) if reward is None else np.asarray(reward, float).reshape(-1)
+        if reward is not None and not np.isfinite(paid).all():
+            raise InputError("the reward is not finite")
+        sizes = [
+            ("episode_start", len(starts)),
+            ("reward", len(paid)),
+            *(("state", len(part)) for part in tree_leaves(state)),
+        ]
         for name, size in sizes:
             if size != rows:
                 raise InputError(f"{name} is for {size} environments, but the observation is for {rows}")
-        actions, _, state = self.act(self.perceive(batch, np.where(starts, 0, 1)), state, deterministic)
+        elapsed = np.where(starts | (state is None), 0, 1)
+        state = self.initial_state(rows) if state is None else tree_map(torch.clone, state)
+        state = state._replace(agent=self.agent.resized(state.agent))
+        actions, _, state = self.act(self.perceive(batch, elapsed, paid, state), state, deterministic)
         return actions[0] if is_single else actions, state
 
     def _as_batch(self, observation: Any) -> tuple[Batch, bool]:

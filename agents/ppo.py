@@ -1,48 +1,48 @@
 """`MemoryPPO`: one training loop for every agent, behind Stable-Baselines3's interface."""
 
 import dataclasses
-import itertools
 import math
 import os
 import time
-from collections import defaultdict
-from collections.abc import Mapping
+import warnings
+from collections.abc import Collection, Mapping
 from typing import Any, Self
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.type_aliases import MaybeCallback
-from stable_baselines3.common.utils import explained_variance, set_random_seed
+from stable_baselines3.common.utils import set_random_seed
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
-from torch import Tensor
 
 from reconmem.agents.checkpoints import banks, normalisation, snapshot
 from reconmem.agents.checkpoints.snapshot import CHECKPOINT
 from reconmem.agents.checkpoints.spaces import build_space
-from reconmem.agents.models.base import OUTPUT, Agent, Chooser, State
+from reconmem.agents.models.base import Agent
 from reconmem.agents.models.baselines import LstmAgent, MlpAgent
 from reconmem.agents.models.ntm import Ntm1Agent, NtmAgent
 from reconmem.agents.models.reconstructive import ReconstructiveAgent
-from reconmem.agents.networks import head
-from reconmem.agents.networks.encoders import give_weights, pretrain_encoder, train_encoder_further
-from reconmem.agents.networks.observations import Batch, check_finite, check_spaces
-from reconmem.agents.policy import MemoryPolicy
-from reconmem.agents.settings import MAX_ENVS, AgentSettings, PPOSettings, Schedule, from_keywords
+from reconmem.agents.networks.encoders import load_pretrained, pretrain_encoder
+from reconmem.agents.networks.observations import check_spaces
+from reconmem.agents.policy import MemoryPolicy, PolicyState
+from reconmem.agents.settings import AgentSettings, PPOSettings
+from reconmem.agents.settings.effects import check_effects
+from reconmem.agents.settings.keywords import from_keywords
+from reconmem.agents.settings.training import MAX_ENVS, Schedule
 from reconmem.agents.training import reports
-from reconmem.agents.training.footprint import check_footprint, find_device, fits_easily
-from reconmem.agents.training.losses import ppo_loss, step_log_prob
+from reconmem.agents.training.collect import Collector
+from reconmem.agents.training.devices import find_device, flushing_denormals
+from reconmem.agents.training.footprint import check_footprint
 from reconmem.agents.training.optimizer import MuonAdam
-from reconmem.agents.training.rollout import Rollout, Step
-from reconmem.agents.training.warmup import Warmup
-from reconmem.agents.trees import tree_index
+from reconmem.agents.training.pace import Pace, entropy_weight, minibatch_size
+from reconmem.agents.training.rollout import Rollout
+from reconmem.agents.training.update import update
+from reconmem.agents.training.withholding import Withholding
 from reconmem.archive import AnyPath, Tensors
 from reconmem.envs.factory import AnyEnv, as_vec_env
 from reconmem.envs.vector.attributes import check_mask_is_observed
-from reconmem.envs.vector.gymnasium import IDLE
-from reconmem.envs.wrappers.adapters import flatten_observation, flatten_space
+from reconmem.envs.wrappers.adapters import flatten_space
 from reconmem.errors import InputError, check_range, unknown
 
 AGENTS: dict[str, type[Agent]] = {
@@ -53,9 +53,7 @@ AGENTS: dict[str, type[Agent]] = {
     "ntm1": Ntm1Agent,
 }
 SCHEDULABLE = ("learning_rate", "clip_range", "clip_range_vf")
-PROBE_EVERY = 2  # rollouts
-PICTURES_EVERY = 20
-ADVANTAGE_FLOOR = 0.1  # of the deviation of returns; once a task is solved, what is left is noise
+READS_EVERY, PICTURES_EVERY = 5, 20  # rollouts
 TRAINING_SEEDS = 2**30  # environments train on seeds that start below this; evaluation stays far above
 
 
@@ -83,6 +81,7 @@ class MemoryPPO(OnPolicyAlgorithm):
     `policy` is an agent's name or an `Agent` subclass. `env` is an id, an environment or a vector environment.
     `policy_kwargs` are `AgentSettings`, and the other keyword arguments are `PPOSettings`; of those,
     `learning_rate`, `clip_range` and `clip_range_vf` may be functions of the progress that remains, from 1 to 0.
+    A setting that can have no effect is refused, unless it is named as `inherited` from some other task's.
     """
 
     policy: MemoryPolicy  # type: ignore[assignment]
@@ -111,6 +110,7 @@ class MemoryPPO(OnPolicyAlgorithm):
         tensorboard_log: AnyPath | None = None,
         stats_window_size: int = 100,
         verbose: int = 0,
+        inherited: Collection[str] = (),
         **settings: Any,
     ) -> None:
         if isinstance(policy, str) and policy.endswith("Policy"):
@@ -133,8 +133,8 @@ class MemoryPPO(OnPolicyAlgorithm):
             None,  # type: ignore[arg-type]
             learning_rate=self.schedules.get("learning_rate", self.settings.learning_rate),
             n_steps=0,
-            gamma=self.settings.gamma,  # type: ignore[arg-type]
-            gae_lambda=self.settings.gae_lambda,  # type: ignore[arg-type]
+            gamma=self.settings.gamma,
+            gae_lambda=self.settings.gae_lambda,
             ent_coef=self.settings.ent_coef,  # type: ignore[arg-type]
             vf_coef=self.settings.vf_coef,
             max_grad_norm=self.settings.max_grad_norm,
@@ -151,7 +151,9 @@ class MemoryPPO(OnPolicyAlgorithm):
         self.generator = torch.Generator()  # all of training's randomness, so that nothing else can disturb it
         self.generator.manual_seed(self.generator.seed() if seed is None else int(seed))
         self.rollout_buffer = Rollout(self.settings.gradient_window)
-        self.reward_scale = 0.0  # the running mean of a step's absolute reward
+        self.pace, self.withholding = Pace(), Withholding()
+        self.relayed_reward: ArrayLike | None = None  # for the next `predict`, from a `RewardRelay`
+        self._said_reward_matters = False
         self.rollouts = 0
         self.longest_episode = 1  # finished or not
         self.seconds = 0.0  # spent in `learn`
@@ -164,7 +166,10 @@ class MemoryPPO(OnPolicyAlgorithm):
             self.action_space = vec_env.action_space
             self.set_env(vec_env)
             self._setup_model()
-            give_weights(self.policy.agent.encoder, self.policy_kwargs.get("encoder", ""), self.agent_settings.weights)
+            check_effects(self.agent_name, self.agent_settings, self.settings, self.policy.agent.encoder, inherited)
+            load_pretrained(
+                self.policy.agent.encoder, self.policy_kwargs.get("encoder", ""), self.agent_settings.weights
+            )
 
     def _build_policy(self) -> MemoryPolicy:
         return MemoryPolicy(self.agent_class, self.observation_space, self.action_space, self.agent_settings)
@@ -173,11 +178,8 @@ class MemoryPPO(OnPolicyAlgorithm):
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(self._draw_seed())
             self.policy = self._build_policy().to(self.device)
-        budget, routine = self.policy.agent.max_operations, self.settings.routine
-        if 0 < budget < len(routine):
-            raise InputError(f"the routine has {len(routine)} operations, but max_operations is {budget}")
-        self.warmup = Warmup(released=not (budget and routine))
-        self.policy.optimizer = MuonAdam(self.policy.named_parameters(), self.settings.muon)
+        self.policy.agent.make_room(self.longest_episode)
+        self.policy.optimizer = MuonAdam(self.policy.named_parameters(), self.settings.muon, narrowest=5)
         self._setup_lr_schedule()
 
     def set_env(self, env: AnyEnv, force_reset: bool = True) -> None:
@@ -187,18 +189,12 @@ class MemoryPPO(OnPolicyAlgorithm):
         if normaliser and (normaliser.venv is None or not unwrap_vec_normalize(env)):
             env = normalisation.normalised(env, normaliser)
         check_spaces(env, self.observation_space, self.action_space)
-        n_steps = self.settings.rollout_length(env.num_envs, 1)
+        n_steps = self.settings.rollout_length(env.num_envs)
         check_footprint(self._build_policy, self.settings, env.num_envs, n_steps, self.device)
         if force_reset or self.env is None or env.num_envs != self.n_envs:
             self._last_obs = None
         self.env, self.n_envs, self.n_steps = env, env.num_envs, n_steps
         self._vec_normalize_env = unwrap_vec_normalize(env)
-        self._lengthen_rollouts()
-
-    def _lengthen_rollouts(self) -> None:
-        wanted = self.settings.rollout_length(self.n_envs, self.longest_episode)
-        if wanted > self.n_steps and fits_easily(self._build_policy, self.settings, self.n_envs, wanted, self.device):
-            self.n_steps = wanted
 
     def learn(
         self,
@@ -222,7 +218,7 @@ class MemoryPPO(OnPolicyAlgorithm):
             names = " and ".join(sorted(self.missing_schedules))
             raise InputError(f"the checkpoint trained with a schedule, which is code: pass {names} to load() again")
         if reset_num_timesteps:
-            self.seconds = 0.0
+            self.seconds, self.pace = 0.0, Pace()
         self._began = time.monotonic() - self.seconds
         self._time_limit = math.inf if minutes is None else self.seconds + 60 * minutes
         if reset_num_timesteps or self._last_obs is None:
@@ -231,166 +227,58 @@ class MemoryPPO(OnPolicyAlgorithm):
                 self.env.seed(self._draw_seed())
                 pretrain_encoder(self.policy, self.env, self.settings, self.generator, progress_bar or self.verbose > 0)
             self.env.seed(self._draw_seed())
-            self._state = self.policy.agent.initial_state(self.n_envs)
+            state = self.policy.initial_state(self.n_envs)
             if self.lasting_banks:
-                banks.fill(self._state, self.lasting_banks)
+                state = banks.filled(self.policy, self.n_envs, self.lasting_banks)
             if self.agent_settings.persistent:  # banks are written in place, so these stay up to date
-                self.lasting_banks = banks.extract(self._state)
-            self._elapsed = np.zeros(self.n_envs, np.int64)
-        self._stepping, self._training_since = 0.0, time.monotonic()
-        super().learn(total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar)
+                self.lasting_banks = banks.extract(self.policy, state)
+            self._collector = Collector(self, state)
+        self._collector.stepping_seconds, self._training_since = 0.0, time.monotonic()
+        with flushing_denormals():
+            super().learn(total_timesteps, callback, log_interval, tb_log_name, reset_num_timesteps, progress_bar)
         return self
 
     def _update_current_progress_remaining(self, num_timesteps: int, total_timesteps: int) -> None:
         progress = max(num_timesteps / total_timesteps, self.seconds / self._time_limit)
         self._current_progress_remaining = max(0, 1 - progress)
 
+    def keeps_going(self, callback: BaseCallback) -> bool:
+        """After each step of the environments."""
+        self.seconds = time.monotonic() - self._began
+        return callback.on_step() and self.seconds < self._time_limit
+
     def collect_rollouts(self, env: VecEnv, callback: BaseCallback, rollout_buffer: Any, n_rollout_steps: int) -> bool:
-        """Fill a new `Rollout`. Callbacks read this method's locals by Stable-Baselines3's names."""
-        policy, released = self.policy, self.warmup.released
-        self.rollout_buffer = rollout_buffer = Rollout(self.settings.gradient_window)
-        reads: reports.TimedReads = []
-        check_finite(flatten_observation(self._last_obs), f"step {self.num_timesteps // env.num_envs}")
+        """Fill a new `Rollout`, estimate its advantages and report."""
+        self.rollout_buffer = rollout = Rollout(self.settings.gradient_window)
         check_mask_is_observed(env)
         callback.on_rollout_start()
+        if not self._collector.collect(rollout, n_rollout_steps, callback, self.rollouts % READS_EVERY == 0):
+            return False
+        rollout.estimate_advantages(self.settings.gamma, self.settings.gae_lambda)
+        self.longest_episode = max(self.longest_episode, int(rollout.steps.situation.elapsed.max()) + 1)
 
-        for n_steps in range(n_rollout_steps):
-            observations = flatten_observation(self._last_obs)
-            situation = policy.perceive(observations, self._elapsed)
-            rollout_buffer.begin_step(observations, self._state)
-            with reports.recording_reads(policy.agent, n_steps, reads):
-                decision, self._state = policy.decide(situation, self._state, self._chooser())
-            with torch.no_grad():
-                sampled = policy.actions.sample(decision.distribution, self.generator)
-                values, log_probs = decision.value, step_log_prob(policy, decision, sampled, released)
-                self._state = policy.feed_back(sampled, self._state)
-            actions = clipped_actions = policy.actions.to_env(sampled)
-
-            stepping_since = time.monotonic()
-            new_obs, rewards, dones, infos = env.step(actions)
-            self._stepping += time.monotonic() - stepping_since
-            self.num_timesteps += env.num_envs
-            for outcome in (flatten_observation(new_obs), {"reward": rewards}):  # before a callback can save
-                check_finite(outcome, f"step {self.num_timesteps // env.num_envs}")
-            self._last_obs, self._last_episode_starts = new_obs, dones  # type: ignore[assignment]
-            final_values = self._final_values(infos, dones)
-            self._elapsed = np.where(dones, 0, self._elapsed + 1)
-            self._update_info_buffer(infos, dones)
-            callback.update_locals(locals())
-            self.seconds = time.monotonic() - self._began
-            if not callback.on_step() or self.seconds >= self._time_limit:
-                return False
-
-            reward = torch.tensor(rewards, dtype=torch.float32, device=self.device)
-            done = torch.tensor(dones, dtype=torch.bool, device=self.device)
-            real = torch.tensor([IDLE not in info for info in infos], device=self.device)
-            operations = decision.thought.operations
-            rollout_buffer.end_step(
-                Step(situation, operations, sampled, log_probs, values, reward, done, final_values, real)
-            )
-
-        self._finish(rollout_buffer, reads)
-        callback.update_locals(locals())
+        seconds = time.monotonic() - self._training_since
+        self.logger.record("time/environment_share", self._collector.stepping_seconds / seconds)
+        reports.record_memory_use(self.logger, self.policy.agent, rollout)
+        if self.rollouts % PICTURES_EVERY == 0:
+            reports.record_pictures(self.logger, self.policy, rollout)
+        self.rollouts += 1
         callback.on_rollout_end()
         return True
 
-    def _chooser(self) -> Chooser:
-        if self.warmup.released:
-            return head.sampled(self.generator)
-        settings, ticks = self.settings, self.policy.agent.max_operations
-        return head.routine(settings.routine, settings.skip_rate, self.n_envs, ticks, self.generator, self.device)
-
-    def _final_values(self, infos: list[dict[str, Any]], dones: NDArray[np.bool_]) -> Tensor:
-        values = torch.zeros(self.n_envs, device=self.device)
-        cut = [int(env) for env in dones.nonzero()[0] if infos[env].get("TimeLimit.truncated")]
-        if cut and self.settings.bootstrap_truncation:
-            finals = [flatten_observation(infos[env]["terminal_observation"]) for env in cut]
-            batch = {name: np.stack([final[name] for final in finals]) for name in finals[0]}
-            values[cut] = self._peek_values(batch, self._elapsed[cut] + 1, cut)
-        return values
-
-    def _peek_values(self, observations: Batch, elapsed: NDArray[np.int64], envs: list[int]) -> Tensor:
-        """The critic's view of observations that are not acted on. It runs on a copy, and writes to no live bank."""
-        check_finite(observations, f"step {self.num_timesteps // self.n_envs}", envs)
-        situation = self.policy.perceive(observations, elapsed)
-        return self.policy.decide(situation, tree_index(self._state, envs), head.output_only)[0].value
-
-    def _finish(self, rollout: Rollout, reads: reports.TimedReads) -> None:
-        """Charge for operations, estimate advantages and report."""
-        rollout.close()
-        self.rollouts += 1
-        mean_reward = rollout.steps.reward.abs().mean().item()
-        self.reward_scale += max(1 / self.rollouts, 0.02) * (mean_reward - self.reward_scale)
-        price = self.settings.operation_cost * self.reward_scale * self.warmup.released
-        costs = price * (rollout.steps.operations != OUTPUT).sum(-1)
-        last_values = self._peek_values(flatten_observation(self._last_obs), self._elapsed, list(range(self.n_envs)))
-        self.longest_episode = max(self.longest_episode, int(rollout.steps.situation.elapsed.max()) + 1)
-        rollout.estimate_advantages(costs, last_values, self.gamma, self.gae_lambda)
-
-        self.logger.record("time/environment_share", self._stepping / (time.monotonic() - self._training_since))
-        reports.record_memory_use(self.logger, rollout, reads)
-        if self.rollouts % PICTURES_EVERY == 1:
-            reports.record_pictures(self.logger, self.policy, rollout, reads)
-        if self.policy.agent.max_operations:
-            self.logger.record("head/released", float(self.warmup.released))
-            self.logger.record("head/operation_cost", price)
-
     def train(self) -> None:
-        """Update the policy on the last rollout, and release the head when it is time."""
-        rollout, settings, released = self.rollout_buffer, self._scheduled_settings(), self.warmup.released
-        if not rollout.steps.real.any():
-            return
-        if not released and self.rollouts % PROBE_EVERY == 0:
-            self.warmup.probe(self.policy, rollout)
-            self.logger.record("head/read_usefulness", self.warmup.usefulness)
-
-        optimizer = self.policy.optimizer
-        optimizer.param_groups[0]["lr"] = settings.learning_rate
-        self.policy.critic.rescale(rollout.returns[rollout.steps.real])
-        if settings.normalize_advantage:
-            rollout.standardise_advantages(floor=ADVANTAGE_FLOOR * self.policy.critic.deviation)
-
-        history = defaultdict(list)
-        epochs = (rollout.minibatches(settings.batch_size, self.generator) for _ in range(settings.n_epochs))
-        for batch in itertools.chain.from_iterable(epochs):
-            loss, parts = ppo_loss(self.policy, batch, settings, released)
-            for name, part in parts.items():
-                history[name].append(part)
-            if settings.target_kl is not None and parts["approx_kl"] > 1.5 * settings.target_kl:
-                break
-            optimizer.zero_grad()
-            loss.backward()
-            norm = torch.nn.utils.clip_grad_norm_(
-                optimizer.param_groups[0]["params"], settings.max_grad_norm, foreach=True
-            )
-            if not norm.isfinite():
-                raise FloatingPointError(f"the gradient is not finite at step {self.num_timesteps:,}")
-            optimizer.step()
-            self._n_updates += 1
-
-        if settings.encoder_updates:
-            losses = train_encoder_further(self.policy, rollout.observations, settings.encoder_updates, self.generator)
-            history.update({f"encoder_{name}_loss": [loss] for name, loss in losses.items()})
-        self.warmup.consider_release(settings, self.num_timesteps)
-        self._lengthen_rollouts()
-        for name, parts_seen in history.items():
-            self.logger.record(f"train/{name}", float(np.mean(parts_seen)))
-        values, returns = rollout.steps.value.cpu().numpy().ravel(), rollout.returns.cpu().numpy().ravel()
-        self.logger.record("train/explained_variance", explained_variance(values, returns))
-        self.logger.record("train/learning_rate", settings.learning_rate)
-        self.logger.record("train/gamma", self.gamma)
-        self.logger.record("train/gae_lambda", self.gae_lambda)
-        self.logger.record("train/clip_range", settings.clip_range)
-        self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
+        """Update the policy on the last rollout."""
+        if self.rollout_buffer.steps.real.any():
+            for name, value in update(self, self.rollout_buffer, self._scheduled_settings()).items():
+                self.logger.record(f"train/{name}", value)
+            self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
 
     def resolved_settings(self) -> PPOSettings:
         """The settings, with those that were left to adapt filled in."""
-        ent_coef = self.policy.actions.default_ent_coef if self.settings.ent_coef is None else self.settings.ent_coef
-        gamma, gae_lambda = (
-            self.settings.discount(self.longest_episode),
-            self.settings.trace_decay(self.longest_episode),
-        )
-        return dataclasses.replace(self.settings, gamma=gamma, gae_lambda=gae_lambda, ent_coef=ent_coef)
+        settings, steps = self.settings, self.num_timesteps
+        usual = entropy_weight(steps) * self.policy.actions.pays_for_entropy
+        ent_coef = usual if settings.ent_coef is None else settings.ent_coef
+        return dataclasses.replace(settings, ent_coef=ent_coef, batch_size=settings.batch_size or minibatch_size(steps))
 
     def _scheduled_settings(self) -> PPOSettings:
         remaining = self._current_progress_remaining
@@ -399,25 +287,43 @@ class MemoryPPO(OnPolicyAlgorithm):
             values.setdefault("learning_rate", self.settings.learning_rate * min(1, 0.1 + 1.8 * remaining))
         return dataclasses.replace(self.resolved_settings(), **values)
 
-    def predict(
-        self, observation: Any, state: State | None = None, episode_start: Any = None, deterministic: bool = False
-    ) -> tuple[NDArray[Any], State]:
-        """Return the action and the next state. Pass the state back in: it is the agent's whole memory."""
-        return self.policy.predict(observation, state, episode_start, deterministic)
+    def predict(  # type: ignore[override]
+        self,
+        observation: Any,
+        state: PolicyState | None = None,
+        episode_start: Any = None,
+        deterministic: bool = False,
+        reward: ArrayLike | None = None,
+    ) -> tuple[NDArray[Any], PolicyState]:
+        """Return the action and the next state. Pass the state back in: it is the agent's whole memory.
 
-    def save_banks(self, path: AnyPath, state: State | None = None) -> None:
+        `reward` is what the last action was paid. Most tasks can be played as well without it.
+        """
+        relayed, self.relayed_reward = self.relayed_reward, None
+        reward = relayed if reward is None and state is not None else reward
+        if reward is None and state is not None and not self._said_reward_matters and self.withholding.matters:
+            self._said_reward_matters = True
+            told, withheld = self.withholding.told.mean, self.withholding.withheld.mean
+            warnings.warn(
+                f"in training this agent scored {told:.3g} when told its rewards, and {withheld:.3g} when not: "
+                "pass reward= to predict, or give Stable-Baselines3's tools RewardRelay(env, model)",
+                stacklevel=2,
+            )
+        return self.policy.predict(observation, state, episode_start, deterministic, reward)
+
+    def save_banks(self, path: AnyPath, state: PolicyState | None = None) -> None:
         """Write the banks in a `state` from `predict` or, without one, those that a persistent agent trained with."""
         if state is None and not self.lasting_banks:
             raise InputError("there are no banks from training, since the agent is new or not persistent: pass a state")
-        banks.BANKS.write(path, {}, self.lasting_banks if state is None else banks.extract(state))
+        banks.BANKS.write(path, {}, self.lasting_banks if state is None else banks.extract(self.policy, state))
 
-    def load_banks(self, path: AnyPath, n_envs: int | None = None) -> State:
+    def load_banks(self, path: AnyPath, n_envs: int | None = None) -> PolicyState:
         """A `state` for `predict` that holds the saved banks, for as many environments as were saved or `n_envs`."""
         if n_envs is not None:
             check_range("n_envs", n_envs, 1, MAX_ENVS, whole=True)
         _, tensors = banks.BANKS.read(path)
         with banks.BANKS.interpreting(path):
-            return banks.fill(self.policy.agent.initial_state(n_envs or len(tensors["working/ages"])), tensors)
+            return banks.filled(self.policy, n_envs or len(tensors["working/ages"]), tensors)
 
     def save(self, path: AnyPath) -> None:  # type: ignore[override]
         """Write `path`.zip, all or nothing."""
@@ -439,7 +345,7 @@ class MemoryPPO(OnPolicyAlgorithm):
         """
         changes = {**(custom_objects or {}), **changes}
         env_kwargs = changes.pop("env_kwargs", None)
-        description, tensors = CHECKPOINT.read(path)
+        description, tensors = snapshot.read(path)
         with CHECKPOINT.interpreting(path):
             if not (policy or description["agent"]):
                 raise InputError(f"{path} holds a custom agent: pass its class to load() as `policy`")
@@ -451,6 +357,9 @@ class MemoryPPO(OnPolicyAlgorithm):
             model.missing_schedules = set(description["schedules"]) - set(changes)
             model.observation_space = build_space(description["observation_space"])
             model.action_space = build_space(description["action_space"])
+            with torch.device("meta"):  # nothing is allocated for sizes that the stored tensors do not bear out
+                outline = model._build_policy()
+            snapshot.fitted(outline, description, tensors)
             check_footprint(model._build_policy, model.settings, 1, 1, model.device)
             model._setup_model()
             snapshot.restore(model, description, tensors)
@@ -467,7 +376,7 @@ class MemoryPPO(OnPolicyAlgorithm):
         if isinstance(load_path_or_dict, dict):
             super().set_parameters(load_path_or_dict, exact_match, device)
         else:
-            snapshot.restore_parameters(self, *CHECKPOINT.read(load_path_or_dict))
+            snapshot.restore_parameters(self, *snapshot.read(load_path_or_dict))
 
     def _draw_seed(self) -> int:
         return int(torch.randint(TRAINING_SEEDS, (), generator=self.generator))

@@ -13,6 +13,8 @@ def tree_map(function: Callable[..., Tensor], tree: Tree, *others: Tree) -> Tree
     node: Any = tree
     if isinstance(node, Tensor):
         return function(node, *others)  # type: ignore[return-value]
+    if node is None:
+        return tree
     children = [tree_map(function, *parts) for parts in zip(node, *others, strict=True)]
     return node._make(children) if hasattr(node, "_make") else type(node)(children)
 
@@ -20,7 +22,7 @@ def tree_map(function: Callable[..., Tensor], tree: Tree, *others: Tree) -> Tree
 def tree_leaves(tree: Any) -> Iterator[Tensor]:
     if isinstance(tree, Tensor):
         yield tree
-    else:
+    elif tree is not None:
         for child in tree:
             yield from tree_leaves(child)
 
@@ -31,3 +33,7 @@ def tree_index(tree: Tree, index: Any) -> Tree:
 
 def tree_stack(trees: Sequence[Tree]) -> Tree:
     return tree_map(lambda *tensors: torch.stack(tensors), *trees)
+
+
+def tree_bytes(tree: Any) -> int:
+    return sum(tensor.nbytes for tensor in tree_leaves(tree))

@@ -10,6 +10,12 @@ gym.register("reconmem/FlashPreview-v0", entry_point="reconmem.envs.tasks.flash_
 gym.register("reconmem/MultiView-v0", entry_point="reconmem.envs.tasks.multi_view:MultiView")
 gym.register("reconmem/Chase-v0", entry_point="reconmem.envs.tasks.chase:Chase")
 gym.register("reconmem/CuedSearch-v0", entry_point="reconmem.envs.tasks.cued_search:CuedSearch")
-gym.register("reconmem/Copy-v0", entry_point="reconmem.envs.tasks.sequence_tasks:Copy")
-gym.register("reconmem/RepeatCopy-v0", entry_point="reconmem.envs.tasks.sequence_tasks:RepeatCopy")
-gym.register("reconmem/AssociativeRecall-v0", entry_point="reconmem.envs.tasks.sequence_tasks:AssociativeRecall")
+gym.register("reconmem/Copy-v0", entry_point="reconmem.envs.tasks.sequence_tasks:Copy", reward_threshold=0.99)
+gym.register(
+    "reconmem/RepeatCopy-v0", entry_point="reconmem.envs.tasks.sequence_tasks:RepeatCopy", reward_threshold=0.99
+)
+gym.register(
+    "reconmem/AssociativeRecall-v0",
+    entry_point="reconmem.envs.tasks.sequence_tasks:AssociativeRecall",
+    reward_threshold=0.99,
+)

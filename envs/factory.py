@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import importlib
 import inspect
+import math
 import os
 import re
 import sys
@@ -21,7 +22,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 from reconmem.envs.vector.gymnasium import GymnasiumVecEnv
 from reconmem.envs.vector.serial import SerialVecEnv
 from reconmem.envs.vector.supersuit import SuperSuitVecEnv, completed, is_supersuit
-from reconmem.envs.wrappers.adapters import FlatObservation
+from reconmem.envs.wrappers.adapters import FlatObservation, leaves
 from reconmem.envs.wrappers.categories import categorical_parts
 from reconmem.envs.wrappers.minigrid import MiniGridConventions
 from reconmem.envs.wrappers.monitor import RunningMonitor
@@ -29,6 +30,7 @@ from reconmem.envs.wrappers.stagger import Stagger
 from reconmem.errors import InputError, unknown
 
 AnyEnv = str | gym.Env[Any, Any] | VecEnv | VectorEnv[Any, Any, Any]
+SMALL_OBSERVATION = 32  # values
 ALREADY_MADE = "env_kwargs apply to an environment's id, not to one that is already made"
 
 
@@ -91,9 +93,12 @@ def make_vec_env(
 
 
 def training_env(
-    env_id: str, n_envs: int, env_kwargs: Mapping[str, Any], easier: Sequence[Mapping[str, Any]] = ()
+    env_id: str, n_envs: int | None, env_kwargs: Mapping[str, Any], easier: Sequence[Mapping[str, Any]] = ()
 ) -> VecEnv:
-    """The copies take turns at being the task itself and each of its `easier` versions, which override options."""
+    """The copies take turns at being the task itself and each of its `easier` versions, which override options.
+
+    Without `n_envs`, there are as many as suit the size of the observation.
+    """
     spec, versions = find_spec(env_id), [{}, *easier]
     # Gymnasium's checks slow every step, and would find nothing in a later copy that they did not in the first.
     unchecked = dataclasses.replace(spec, disable_env_checker=True, order_enforce=False)
@@ -102,7 +107,9 @@ def training_env(
         options = {**env_kwargs, **versions[index % len(versions)]}
         return Stagger(make_env(spec if index < len(versions) else unchecked, **options))
 
-    env = SerialVecEnv([functools.partial(make_copy, index) for index in range(n_envs)])
+    first = make_copy(0)
+    others = range(1, n_envs or default_copies(first.observation_space))
+    env = SerialVecEnv([lambda: first, *(functools.partial(make_copy, index) for index in others)])
     for options, copy in zip(easier, env.envs[1:], strict=False):
         if (copy.observation_space, copy.action_space) != (env.observation_space, env.action_space):
             env.close()
@@ -110,7 +117,13 @@ def training_env(
     return env
 
 
-def as_vec_env(env: AnyEnv, n_envs: int, env_kwargs: Mapping[str, Any] | None = None) -> VecEnv:
+def default_copies(observation_space: gym.Space[Any]) -> int:
+    """Many copies keep the time on arithmetic and not on Python, but large observations need the memory."""
+    values = sum(math.prod(part.shape) for _, part in leaves(observation_space))
+    return 256 if values <= SMALL_OBSERVATION else 64
+
+
+def as_vec_env(env: AnyEnv, n_envs: int | None, env_kwargs: Mapping[str, Any] | None = None) -> VecEnv:
     """An environment to train on. Only an id can be multiplied, so `n_envs` applies to nothing else."""
     if isinstance(env, str):
         return training_env(env, n_envs, env_kwargs or {})

@@ -2,6 +2,7 @@
 
 from reconmem.agents.models.base import Agent, Thought
 from reconmem.agents.ppo import MemoryPPO
+from reconmem.agents.relay import RewardRelay
 from reconmem.envs.factory import make_env, make_vec_env
 from reconmem.memory.banks.consolidation import Consolidation
 from reconmem.memory.ntm.machine import NTM
@@ -14,6 +15,7 @@ __all__ = [
     "Consolidation",
     "MemoryPPO",
     "PhotoMemory",
+    "RewardRelay",
     "Thought",
     "make_env",
     "make_vec_env",

@@ -15,7 +15,7 @@ from torch import Tensor
 from reconmem.errors import InputError
 
 DESCRIPTION, TENSORS = "model.json", "tensors.safetensors"
-MAX_DESCRIPTION_BYTES = 2**28
+INFLATION, SPARE_BYTES = 8, 2**24  # a file may unpack to this many times its size, and this much more
 AnyPath = str | os.PathLike[str]
 Tensors = dict[str, Tensor]
 
@@ -52,7 +52,7 @@ class Format(NamedTuple):
         data = safetensors.torch.save({name: tensor.cpu().contiguous().clone() for name, tensor in tensors.items()})
         zip_path(path).parent.mkdir(parents=True, exist_ok=True)
         with atomic_write(zip_path(path)) as file, zipfile.ZipFile(file, "w") as archive:
-            archive.writestr(DESCRIPTION, text, zipfile.ZIP_DEFLATED)
+            archive.writestr(DESCRIPTION, text, zipfile.ZIP_DEFLATED if len(text) < SPARE_BYTES else zipfile.ZIP_STORED)
             archive.writestr(TENSORS, data)
 
     def read(self, path: AnyPath) -> tuple[dict[str, Any], Tensors]:
@@ -60,9 +60,10 @@ class Format(NamedTuple):
         with source.open("rb") as file, self.interpreting(source), zipfile.ZipFile(file) as archive:
             if not {DESCRIPTION, TENSORS} <= set(archive.namelist()):
                 raise InputError(f"{source} is not a reconmem {self.noun}")
-            if sum(member.file_size for member in archive.infolist()) > source.stat().st_size + MAX_DESCRIPTION_BYTES:
-                raise InputError(f"{source} unpacks to over {MAX_DESCRIPTION_BYTES >> 20} MiB more than its size")
-            description = json.loads(archive.read(DESCRIPTION))
+            most = INFLATION * source.stat().st_size + SPARE_BYTES
+            if sum(member.file_size for member in archive.infolist()) > most:
+                raise InputError(f"{source} unpacks to over {most >> 20} MiB, far more than its size")
+            description = json.loads(_member(archive, DESCRIPTION))
             if description.get("format") != f"reconmem {self.noun}":
                 raise InputError(f"{source} is not a reconmem {self.noun}")
             if description["version"] > self.version:
@@ -70,7 +71,7 @@ class Format(NamedTuple):
                     f"{source} has format version {description['version']}, and this reconmem reads up to "
                     f"{self.version}: upgrade it"
                 )
-            return description, safetensors.torch.load(archive.read(TENSORS))
+            return description, safetensors.torch.load(_member(archive, TENSORS))
 
     @contextmanager
     def interpreting(self, path: AnyPath) -> Iterator[None]:
@@ -81,6 +82,15 @@ class Format(NamedTuple):
             raise
         except Exception as error:
             raise InputError(f"{path} is damaged, cut short or not a {self.noun} ({error!r})") from error
+
+
+def _member(archive: zipfile.ZipFile, name: str) -> bytes:
+    """No more than it declares. Only deflation can be stopped there."""
+    member = archive.getinfo(name)
+    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise zipfile.BadZipFile(f"{name} is neither stored nor deflated")
+    with archive.open(member) as file:
+        return file.read(member.file_size)
 
 
 def prefixed(prefix: str, tensors: Tensors) -> Tensors:

@@ -22,7 +22,7 @@ from reconmem.errors import InputError, check_choice, check_range
 from reconmem.scripts.benchmark import report, workers
 from reconmem.scripts.benchmark.job import DEFAULT_PEER, PEERS, TUNED_PEER, Job, Result
 from reconmem.scripts.console import Repeatable, console, parse, parse_env_kwargs, run, to_json
-from reconmem.scripts.runs.config import matching_tables, preset, read_config, read_toml, updated
+from reconmem.scripts.runs.config import for_agent, matching_tables, preset, read_config, read_toml, updated
 from reconmem.scripts.runs.folder import RunFolder
 
 PEER_PRESETS = resources.files("reconmem.scripts.benchmark") / "peer.toml"
@@ -42,11 +42,13 @@ class Arguments:
     peer_seeds: tuple[int, ...] = ()
     """RecurrentPPO's seeds, if they differ."""
     minutes: float = 2.0
-    """Training time for each run. It stops sooner at its preset's steps, or once it is solved."""
+    """Training time for each run. It stops sooner once it is solved, or at any preset's steps."""
     peer_minutes: float | None = None
     """RecurrentPPO's time, if it differs. No preset limits its steps."""
     steps: int | None = None
     """Train every run for this many steps, even if it is solved, unless its time runs out."""
+    solved_at: float | None = None
+    """Stop a run once two evaluations in a row have this mean return. By default, any preset's."""
     threshold: float = 0.9
     """The mean return whose arrival is timed."""
     episodes: int = 200
@@ -56,7 +58,7 @@ class Arguments:
     env_kwargs: Annotated[Repeatable, tyro.conf.arg(metavar="NAME=VALUE ...")] = field(default_factory=list)
     """Options of every environment."""
     config: Path | None = None
-    """A TOML file of settings, on top of each environment's preset."""
+    """A TOML file of settings, on top of any preset."""
     peer_config: Path | None = None
     """A TOML file of RecurrentPPO's keywords and n_envs, on top of the tuned ones."""
     out: Path = Path("runs/bench")
@@ -116,7 +118,10 @@ def grid(arguments: Arguments) -> list[Job]:
     options = parse_env_kwargs(arguments.env_kwargs)
     jobs = []
     for env, agent in itertools.product(dict.fromkeys(arguments.envs), dict.fromkeys(arguments.agents)):
-        base, is_peer = updated(preset(env, [*values.get("env_kwargs", ()), *options], agent), values), agent in PEERS
+        base, is_peer = (
+            updated(preset(env, [*values.get("env_kwargs", ()), *options]), for_agent(values, agent)),
+            agent in PEERS,
+        )
         config = dataclasses.replace(
             base,
             env=env,
@@ -124,7 +129,7 @@ def grid(arguments: Arguments) -> list[Job]:
             agent=agent,
             steps=arguments.steps if is_peer or arguments.steps is not None else base.steps,
             minutes=arguments.peer_minutes if is_peer and arguments.peer_minutes is not None else arguments.minutes,
-            solved_at=None if arguments.steps else base.solved_at,
+            solved_at=arguments.solved_at if arguments.steps or arguments.solved_at is not None else base.solved_at,
         )
         tuning = peer_tuning(config.env_name, arguments.peer_config) if agent == TUNED_PEER else {}
         check_recordable(config.env_kwargs, config.easier, tuning)

@@ -13,6 +13,7 @@ import gymnasium as gym
 import tyro
 from rich.console import Console
 
+from reconmem.agents.settings.keywords import unknown_setting
 from reconmem.errors import InputError, unknown
 
 Arguments = TypeVar("Arguments")
@@ -77,7 +78,7 @@ def parse(name: str, default: Arguments, args: list[str]) -> Arguments:
     for arg in args:
         option = arg.partition("=")[0]
         if option.startswith("--") and option.replace("_", "-") not in known:
-            raise unknown("option", option, known)
+            raise unknown_setting(option, known, "option")
     config = (tyro.conf.OmitArgPrefixes, tyro.conf.HelptextFromCommentsOff)
     with _constructors:
         parsed, extra = tyro.cli(

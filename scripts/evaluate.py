@@ -36,7 +36,7 @@ def main(args: list[str]) -> None:
     with contextlib.redirect_stdout(sys.stderr):  # environments may print
         result = score(trained, arguments, arguments.episodes, arguments.max_steps)
     if arguments.json:
-        print(to_json({**dataclasses.asdict(result), "head_released": trained.model.warmup.released}))
+        print(to_json(dataclasses.asdict(result)))
     else:
         show(result, trained.model)
 
@@ -54,10 +54,6 @@ def show(result: Evaluation, model: MemoryPPO) -> None:
         for phase, counts in [("all steps", result.ops_per_step), *result.ops_per_step_by_phase.items()]:
             table.add_row(phase, *(f"{count:.3f}" for count in counts.values()))
         console.print(table)
-        if not model.warmup.released:
-            console.print(
-                "The reads had not proved useful in training, so the head still follows the warm-up's routine."
-            )
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ from PIL import Image
 from rich.console import Console
 from rich.progress import track
 
-from reconmem.agents.training.footprint import find_device
+from reconmem.agents.training.devices import find_device
 from reconmem.archive import zip_path
 from reconmem.errors import InputError, check_range
 from reconmem.memory.banks.consolidation import Consolidation
@@ -142,7 +142,6 @@ def _store(
 ) -> dict[str, bytes]:
     """Returns a JPEG of each picture, for the sheet."""
     originals: list[bytes] = []
-    before = {name: entry.digest for name, entry in memory.entries.items()}
     progress = functools.partial(track, description="Storing", total=count, console=Console(stderr=True))
 
     def squares() -> Iterator[tuple[str, Pixels]]:
@@ -163,7 +162,6 @@ def _store(
         raise InputError("there is no picture that can be read")
     counts = {
         "could not be read": (count or len(names)) - len(names),
-        "changed on disk and stored again": sum(memory.entries[name].digest != old for name, old in before.items()),
         sheet.DELETED: sum(entry.deleted for entry in memory.entries.values()),
     }
     notes = "".join(f"; {number:,} {what}" for what, number in counts.items() if number)

@@ -17,13 +17,24 @@ from stable_baselines3.common.utils import set_random_seed
 from stable_baselines3.common.vec_env import VecEnv
 
 from reconmem.agents.ppo import MemoryPPO
+from reconmem.agents.training.pace import Pace
 from reconmem.envs.factory import training_env
 from reconmem.errors import InputError
 from reconmem.scripts.console import Repeatable, console, needs_traceback, parse, parse_env_kwargs, run
 from reconmem.scripts.runs import resuming
 from reconmem.scripts.runs.arena import Arena
 from reconmem.scripts.runs.callbacks import Checkpoints, ProgressBar
-from reconmem.scripts.runs.config import DEFAULT_ENV, RunConfig, preset, read_config, reread, updated
+from reconmem.scripts.runs.config import (
+    DEFAULT_ENV,
+    RunConfig,
+    RunOptions,
+    for_agent,
+    inherited,
+    preset,
+    read_config,
+    reread,
+    updated,
+)
 from reconmem.scripts.runs.evaluations import Evaluations
 from reconmem.scripts.runs.folder import RunFolder, trusted
 
@@ -50,6 +61,13 @@ class Arguments:
     run: RunConfig = field(default_factory=RunConfig)
 
 
+@dataclass(frozen=True)
+class CommonArguments(Arguments):
+    """Train an agent. --help-all adds the settings of the network and of training, which few tasks need."""
+
+    run: RunOptions = field(default_factory=RunOptions)  # type: ignore[assignment]
+
+
 def main(args: list[str]) -> None:
     """Train an agent."""
     start(args)
@@ -57,7 +75,9 @@ def main(args: list[str]) -> None:
 
 def start(args: list[str]) -> bool:
     """Return whether the run reached its end, and was not interrupted."""
-    arguments = parse("train", Arguments(), args)
+    if {"-h", "--help"} & set(args):
+        parse("train", CommonArguments(), ["--help"])
+    arguments = parse("train", Arguments(), ["--help"] if "--help-all" in args else args)
     if arguments.resume and not arguments.out:
         raise InputError("--resume needs the run's folder as --out")
     if arguments.env_id and arguments.env not in (None, arguments.env_id):
@@ -93,6 +113,8 @@ def resume(config: RunConfig, folder: RunFolder, saved: RunConfig) -> bool:
         with opened_model(config, checkpoint) as model:
             if checkpoint:
                 resuming.check_changes_matter(saved, config, model)
+            if saved.env_kwargs != config.env_kwargs:  # what was left to learn is of the earlier task
+                model.pace = Pace()
             return train(model, config, folder, saved)
 
 
@@ -101,15 +123,16 @@ def resolve(arguments: Arguments, args: list[str], saved: RunConfig | None) -> R
     values = read_config(arguments.config) if arguments.config else {}
     env_id = arguments.env_id or arguments.env or trusted(values.get("env", saved.env if saved else DEFAULT_ENV))
     options = parse_env_kwargs(arguments.env_kwargs)
-    agent = parse("train", Arguments(run=updated(RunConfig(), values)), args).run.agent
-    base = saved or preset(env_id, [*values.get("env_kwargs", ()), *options], agent)
+    if (agent := parse("train", Arguments(run=RunConfig(agent="")), args).run.agent) and not saved:
+        values = for_agent(values, agent)
+    base = saved or preset(env_id, [*values.get("env_kwargs", ()), *options])
     base = updated(base, {**values, "env": env_id})
     given = parse("train", Arguments(run=dataclasses.replace(base, steps=None, minutes=None)), args).run
     limits = given if given.steps or given.minutes else base
     env_kwargs = {**base.env_kwargs, **options}
     config = reread(dataclasses.replace(given, steps=limits.steps, minutes=limits.minutes, env_kwargs=env_kwargs))
-    if not (config.steps or config.minutes):
-        raise InputError("the run has no end: give --steps or --minutes")
+    if not (config.steps or config.minutes or config.eval_episodes):
+        raise InputError("a run with no evaluations has no end: give --steps or --minutes")
     if not config.eval_episodes and config.solved_at not in (None, base.solved_at):
         raise InputError("solved_at needs evaluations, and eval_episodes is 0")
     return config
@@ -117,7 +140,7 @@ def resolve(arguments: Arguments, args: list[str], saved: RunConfig | None) -> R
 
 def create(config: RunConfig, env: VecEnv | None = None) -> MemoryPPO:
     network, keywords = dataclasses.asdict(config.network), _keywords(config, env or _copies(config))
-    return MemoryPPO(config.agent, policy_kwargs=network, seed=config.seed, **keywords)
+    return MemoryPPO(config.agent, policy_kwargs=network, seed=config.seed, inherited=inherited(config), **keywords)
 
 
 @contextmanager
@@ -176,15 +199,14 @@ def _learn(model: MemoryPPO, config: RunConfig, checkpoints: Checkpoints, evalua
     with closing(progress):
         while left := _remaining(model, config):
             model.learn(left[0], [checkpoints, evaluations, progress], reset_num_timesteps=False, minutes=left[1])
-            if not (evaluations.waiting and _remaining(model, config) and evaluations.evaluate()) or evaluations.solved:
+            goes_on = evaluations.waiting and _remaining(model, config) and evaluations.evaluate()
+            if not goes_on or evaluations.ending.reason:
                 break
     checkpoints.save()
-    if evaluations.solved:
-        console.print(f"Solved: two evaluations in a row reached {config.solved_at:g}.")
-    last = None if checkpoints.interrupted or evaluations.solved else evaluations.evaluate()
-    if last and last.mean_return < evaluations.best_return:
-        where = shlex.quote(str(checkpoints.folder.path))
-        console.print(f"An earlier agent scored {evaluations.best_return:.3f}: reconmem eval {where} --best")
+    if evaluations.ending.reason:
+        console.print(evaluations.ending.reason)
+    elif not checkpoints.interrupted:
+        evaluations.evaluate()
 
 
 def _remaining(model: MemoryPPO, config: RunConfig) -> tuple[int, float | None] | None:

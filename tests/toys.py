@@ -3,6 +3,7 @@
 import copy
 import itertools
 from pathlib import Path
+from unittest import mock
 
 import gymnasium as gym
 import numpy as np
@@ -13,16 +14,24 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from reconmem import MemoryPPO, make_env
+from reconmem.agents.trees import tree_stack
 
 ROOT = Path(__file__).parents[1]
 AGENTS = ["reconstructive", "lstm", "mlp", "ntm", "ntm1"]
-TINY = {"n_envs": 2, "n_steps": 8, "gradient_window": 4, "n_epochs": 1, "pretrain_steps": 16, "pretrain_updates": 2}
-TINY_NETWORK = {"width": 8, "working_capacity": 4, "reconstructive_capacity": 3}
+TINY = {"n_envs": 2, "n_steps": 8, "gradient_window": 4, "n_epochs": 1, "pretrain_steps": 16, "pretrain_updates": 0}
+TINY_NETWORK = {"width": 8}
+TRACED = {"vector_features": 8, "working_capacity": 4, "reconstructive_capacity": 3}  # all four operations on a vector
 TINY_OPTIONS = [text for name, value in (TINY | TINY_NETWORK).items() for text in (f"--{name}", str(value))]
 
 
 def tiny(env, agent="reconstructive", policy_kwargs=None, **settings):
     return MemoryPPO(agent, env, policy_kwargs=TINY_NETWORK | (policy_kwargs or {}), **({"seed": 0} | TINY | settings))
+
+
+def collected(model):
+    """One more rollout, with no update after it, so that the model is still the one that collected it."""
+    with mock.patch.object(model, "train"):
+        return model.learn(1, reset_num_timesteps=False).rollout_buffer
 
 
 def vectorised(*envs):
@@ -35,15 +44,25 @@ def same_weights(first, second):
 
 def play(model, env, steps=12, deterministic=True):
     """The actions that `model` takes in a single environment."""
-    actions, state, start = [], None, True
+    actions, state, start, reward = [], None, True, 0
     observation, _ = env.reset(seed=0)
     for _ in range(steps):
-        action, state = model.predict(observation, state, [start], deterministic)
+        action, state = model.predict(observation, state, [start], deterministic, reward)
         actions.append(action.tolist())
-        observation, _, terminated, truncated, _ = env.step(action)
+        observation, reward, terminated, truncated, _ = env.step(action)
         if start := terminated or truncated:
             observation, _ = env.reset()
     return actions
+
+
+def situations(policy, elapsed):
+    """Random observations of `Noise()`, for `elapsed` [time, batch]."""
+    random, state, steps = np.random.default_rng(0), policy.initial_state(len(elapsed[0])), []
+    for row in elapsed:
+        batch = {"observation": random.uniform(-1, 1, (len(row), 3))}
+        steps.append(policy.perceive(batch, np.array(row), random.normal(size=len(row)), state))
+        state = state._replace(embedding=steps[-1].percept.embedding)
+    return tree_stack(steps)
 
 
 def episode(env, player, seed, options=None):

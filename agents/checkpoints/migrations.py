@@ -6,9 +6,18 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
-from reconmem.archive import Tensors
+from reconmem.archive import Tensors, prefixed
+
+Values = dict[str, Any]
 
 GROWN_IN_FORMAT_2 = re.compile(r"agent\.(.*addressing\.query\.2|key_code\.2|projections\.\d)\.(weight|bias)")
+ADDED_IN_FORMAT_5 = re.compile(
+    r"critic\.(by_time|latest)|agent\.(hindsight\.weight|change\.\w+|encoder\.(gain|reward_\w+)|working\._extra_state)"
+)
+GONE = {
+    *("recency", "follows_reads", "tallies", "routine", "skip_rate", "release_usefulness", "max_warmup_steps"),
+    *("head_ent_coef", "barrier_coef"),
+}
 
 # What a setting was before it existed, or when it was left out. These never follow the present defaults.
 FORMAT_4_NETWORK: dict[str, Any] = {
@@ -31,15 +40,44 @@ FORMAT_4_TRAINING: dict[str, Any] = {
 }  # fmt: skip
 
 
-def migrated_description(description: dict[str, Any]) -> dict[str, Any]:
-    """With every setting spelled out. Format 1 had only Adam."""
-    training = FORMAT_4_TRAINING | {"muon": description["version"] > 1} | description["settings"]
-    return description | {"policy_kwargs": FORMAT_4_NETWORK | description["policy_kwargs"], "settings": training}
+def migrated_settings(network: Values, training: Values) -> tuple[Values, Values]:
+    """From format 4 or earlier, to settings that build the same network. Those of the warm-up have no successor."""
+    network, training = FORMAT_4_NETWORK | network, FORMAT_4_TRAINING | training
+    legacy = ["wiring", *(option for option in ("follows_reads", "tallies") if network[option])]
+    network |= {"legacy": legacy, "layers": 2, "carries_reads": True}
+    for name, usual in (("gamma", 0.99), ("gae_lambda", 0.8)):  # they once followed the length of the episodes
+        training[name] = usual if training[name] is None else training[name]
+    training["operation_cost"] /= 20  # in its new unit, the default is a twentieth of the old one
+    for name in GONE:
+        (network if name in network else training).pop(name)
+    return network, training
 
 
-def migrated(version: int, tensors: Tensors, own_weights: Tensors) -> Tensors:
-    """`own_weights` give today's shapes."""
-    return _from_format_1(dict(tensors), own_weights) if version < 2 else tensors
+def migrated_description(description: Values) -> Values:
+    if description["version"] > 4:
+        return description
+    training = {"muon": description["version"] > 1} | description["settings"]  # format 1 had only Adam
+    network, training = migrated_settings(description["policy_kwargs"], training)
+    return description | {"policy_kwargs": network, "settings": training, "pace": {}, "withholding": {}}
+
+
+def migrated_tensors(version: int, tensors: Tensors, own_weights: Tensors) -> Tensors:
+    """`own_weights` give today's shapes, and the first values of statistics."""
+    if version < 2:
+        tensors = _from_format_1(dict(tensors), own_weights)
+    return _from_format_4(tensors, own_weights) if version < 5 else tensors
+
+
+def _from_format_4(tensors: Tensors, own_weights: Tensors) -> Tensors:
+    """Format 5 numbers the controller's layers, and adds the last action and reward, which start with no weight."""
+    renamed = {}
+    for name, tensor in tensors.items():
+        new = name.replace("agent.controller.lower.", "agent.controller.cell.0.")
+        new = new.replace("agent.controller.upper.", "agent.controller.cell.1.")
+        renamed[new if new.split("/")[:2][-1] in own_weights else name] = tensor  # a custom agent keeps its own names
+    added = {name: own for name, own in own_weights.items() if ADDED_IN_FORMAT_5.fullmatch(name)}
+    added["agent.hindsight.weight"] = torch.zeros_like(added["agent.hindsight.weight"])
+    return prefixed("policy", added) | renamed
 
 
 def _from_format_1(tensors: Tensors, own_weights: Tensors) -> Tensors:
@@ -51,10 +89,10 @@ def _from_format_1(tensors: Tensors, own_weights: Tensors) -> Tensors:
         for key in stored.keys() & tensors.keys():
             if GROWN_IN_FORMAT_2.fullmatch(name):
                 growth = [max(new - old, 0) for old, new in zip(tensors[key].shape, own.shape, strict=True)]
-                tensors[key] = F.pad(tensors[key], [side for added in reversed(growth) for side in (0, added)])
+                padding = [side for added in reversed(growth) for side in (0, added)]
+                tensors[key] = F.pad(tensors[key].to(own.device), padding)  # which may be `meta`, to check its shape
             elif name == "agent.sight.weight":
-                is_layout = torch.arange(tensors[key].shape[1]) >= len(
-                    own_weights["agent.encoder.seen_statistics.mean"]
-                )
+                embedding_size = len(own_weights["agent.encoder.seen_statistics.mean"])
+                is_layout = torch.arange(tensors[key].shape[1]) >= embedding_size
                 tensors[key] = tensors[key].where(~is_layout, stored[key] * tensors[key])
     return tensors

@@ -8,15 +8,17 @@ from torch import Tensor
 
 from reconmem.agents.checkpoints import migrations, normalisation
 from reconmem.agents.checkpoints.spaces import describe_space
-from reconmem.agents.training.warmup import Warmup
-from reconmem.archive import Format, prefixed, section
+from reconmem.agents.policy import MemoryPolicy
+from reconmem.agents.training.pace import Pace
+from reconmem.agents.training.withholding import Returns, Withholding
+from reconmem.archive import AnyPath, Format, prefixed, section
 from reconmem.errors import InputError
 
 if TYPE_CHECKING:
     from reconmem.agents.ppo import MemoryPPO
 
-CHECKPOINT = Format("checkpoint", version=4)
-COUNTERS = ("num_timesteps", "_n_updates", "rollouts", "longest_episode", "seconds", "reward_scale")
+CHECKPOINT = Format("checkpoint", version=5)
+COUNTERS = ("num_timesteps", "_n_updates", "rollouts", "longest_episode", "seconds")
 
 
 def describe(model: "MemoryPPO") -> tuple[dict[str, Any], dict[str, Tensor]]:
@@ -30,7 +32,8 @@ def describe(model: "MemoryPPO") -> tuple[dict[str, Any], dict[str, Tensor]]:
         "seed": model.seed,
         "tensorboard_log": model.tensorboard_log,
         "counters": {name.lstrip("_"): getattr(model, name) for name in COUNTERS},
-        "warmup": dataclasses.asdict(model.warmup),
+        "pace": dataclasses.asdict(model.pace),
+        "withholding": dataclasses.asdict(model.withholding),
         "episodes": [{"r": float(episode["r"]), "l": int(episode["l"])} for episode in model.ep_info_buffer or ()],
         "successes": [float(success) for success in model.ep_success_buffer or ()],
         "normalisation": None,
@@ -45,18 +48,24 @@ def describe(model: "MemoryPPO") -> tuple[dict[str, Any], dict[str, Tensor]]:
     return description, tensors
 
 
+def read(path: AnyPath) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    """With its description brought to today's format."""
+    description, tensors = CHECKPOINT.read(path)
+    with CHECKPOINT.interpreting(path):
+        return migrations.migrated_description(description), tensors
+
+
 def restore_parameters(model: "MemoryPPO", description: dict[str, Any], tensors: dict[str, Tensor]) -> None:
-    """The weights, and what belongs to them: the optimiser's moments, and how far the warm-up has got."""
+    """The weights, and what belongs to them: the optimiser's moments, and what training has found out about them."""
     policy = model.policy
-    tensors = migrations.migrated(description["version"], tensors, policy.state_dict())
-    weights = section("policy", tensors)
-    check_weights(policy.state_dict(), weights)
-    policy.load_state_dict(weights)
+    tensors = fitted(policy, description, tensors)
+    policy.load_state_dict(section("policy", tensors))
     trainable = [name for name, parameter in policy.named_parameters() if parameter.requires_grad]
     moments = {index: section(f"optimizer/{name}", tensors) for index, name in enumerate(trainable)}
     state = {index: values for index, values in moments.items() if values}
     policy.optimizer.load_state_dict({**policy.optimizer.state_dict(), "state": state})
-    model.warmup = Warmup(**description["warmup"])
+    model.pace = Pace(**description["pace"])
+    model.withholding = Withholding(**{name: Returns(**each) for name, each in description["withholding"].items()})
 
 
 def restore(model: "MemoryPPO", description: dict[str, Any], tensors: dict[str, Tensor]) -> None:
@@ -74,8 +83,13 @@ def restore(model: "MemoryPPO", description: dict[str, Any], tensors: dict[str, 
         )
 
 
-def check_weights(own: dict[str, Tensor], given: dict[str, Tensor]) -> None:
+def fitted(policy: MemoryPolicy, description: dict[str, Any], tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    """`tensors` in today's format, if they have the shapes of `policy`, which may be on the `meta` device."""
+    own = policy.state_dict()
+    tensors = migrations.migrated_tensors(description["version"], tensors, own)
+    given = section("policy", tensors)
     for name in sorted({*own, *given}):
         shapes = [tuple(weights[name].shape) if name in weights else "missing" for weights in (given, own)]
         if shapes[0] != shapes[1]:
             raise InputError(f"the weights do not fit the agent: {name} is {shapes[0]}, and the agent's is {shapes[1]}")
+    return tensors

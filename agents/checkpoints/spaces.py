@@ -1,11 +1,14 @@
 """Gymnasium spaces as JSON, for checkpoints."""
 
+import math
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from reconmem.errors import InputError
+
+MAX_VALUES = 2**24
 
 
 def describe_space(space: spaces.Space[Any]) -> dict[str, Any]:
@@ -24,6 +27,9 @@ def describe_space(space: spaces.Space[Any]) -> dict[str, Any]:
 
 
 def build_space(description: dict[str, Any]) -> spaces.Space[Any]:
+    if _size(description) > MAX_VALUES:
+        raise InputError(f"the checkpoint declares a space of over {MAX_VALUES:,} values or choices")
+
     def array(name: str) -> Any:
         return np.broadcast_to(np.array(description[name], description["dtype"]), description["shape"]).copy()
 
@@ -39,6 +45,16 @@ def build_space(description: dict[str, Any]) -> spaces.Space[Any]:
         case "MultiBinary":
             return spaces.MultiBinary(description["n"])
     raise InputError(f"the checkpoint has a space of unknown type {description['type']!r}")
+
+
+def _size(description: dict[str, Any]) -> int:
+    """Of a space's arrays, and of a table of its choices."""
+    if description["type"] == "Dict":
+        return sum(map(_size, description["parts"].values()))
+    if description["type"] == "MultiBinary":
+        return math.prod(np.ravel(description["n"]).tolist())
+    is_list = description["type"] != "Box" and len(description["shape"]) < 2  # a grid's cells share their choices
+    return abs(math.prod(map(int, description["shape"])) * (int(np.max(description["n"])) if is_list else 1))
 
 
 def _compact(values: Any) -> Any:

@@ -4,7 +4,8 @@ from torch import Tensor, cat
 
 from reconmem.agents.models.base import Agent, Chooser, State, Thought
 from reconmem.agents.settings import AgentSettings
-from reconmem.memory.encoders.encoder import Encoder, Percept
+from reconmem.agents.trees import tree_bytes
+from reconmem.memory.encoders.transitions import Transition, TransitionEncoder
 from reconmem.memory.ntm.machine import NTM, NTM1_SMOOTHING, NTMState
 
 
@@ -12,9 +13,10 @@ class NtmAgent(Agent):
     """It learns what to write, so it learns to remember only as far back as the gradient window reaches."""
 
     reads_traces = False
+    sized_by = "ntm_rows or ntm_columns"
     smoothing = 0.0
 
-    def __init__(self, encoder: Encoder, settings: AgentSettings) -> None:
+    def __init__(self, encoder: TransitionEncoder, settings: AgentSettings) -> None:
         super().__init__(encoder, settings)
         self.machine = NTM(
             *(settings.width,) * 3,
@@ -31,7 +33,10 @@ class NtmAgent(Agent):
     def initial_state(self, batch: int) -> NTMState:
         return self.machine.initial_state(batch)
 
-    def step(self, seen: Tensor, percept: Percept, state: State, choose: Chooser) -> tuple[Thought, State]:
+    def bytes_per_replayed_step(self, state: State) -> int:
+        return 4 * tree_bytes(state)
+
+    def step(self, seen: Tensor, percept: Transition, state: State, choose: Chooser) -> tuple[Thought, State]:
         y, state = self.machine.step(seen, state)
         return Thought.immediate(cat([y, state.reads, seen], 1)), state
 

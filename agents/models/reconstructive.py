@@ -1,24 +1,42 @@
 """The agent of §2.2: a controller whose four-way head looks, reads, reconstructs or acts."""
 
-from collections.abc import Callable
+import math
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from reconmem.agents.models.base import LOOK, OPERATIONS, OUTPUT, RECONSTRUCTIVE, WORKING, Agent, Chooser, Thought
+from reconmem.agents.models.base import (
+    LOOK,
+    OPERATIONS,
+    OUTPUT,
+    RECONSTRUCTIVE,
+    WORKING,
+    Agent,
+    Chooser,
+    ReadRecord,
+    Thought,
+    Trajectory,
+    replayed,
+)
+from reconmem.agents.networks import head
 from reconmem.agents.networks.controller import Controller, ControllerState
 from reconmem.agents.settings import AgentSettings
-from reconmem.agents.trees import tree_index, tree_leaves, tree_map
-from reconmem.memory.banks.addressing import BY_AGE, Prior
+from reconmem.agents.trees import tree_bytes, tree_index, tree_map
+from reconmem.archive import Tensors, prefixed
+from reconmem.memory.banks.addressing import Prior
 from reconmem.memory.banks.bank import Bank
-from reconmem.memory.banks.contiguity import aged, focused
+from reconmem.memory.banks.embeddings import EmbeddingMemory
+from reconmem.memory.banks.readers import Readers
 from reconmem.memory.banks.reconstructive import Reconstruction, ReconstructiveMemory, TraceBank
-from reconmem.memory.banks.working import WorkingMemory
-from reconmem.memory.encoders.encoder import Encoder, Percept
+from reconmem.memory.banks.transitions import TransitionMemory
+from reconmem.memory.banks.working import Survey, WorkingMemory, WorkingRead
+from reconmem.memory.encoders.encoder import Percept
 from reconmem.memory.encoders.keys import KEYS
-from reconmem.memory.encoders.layers import lively_linear
+from reconmem.memory.encoders.layers import code_linear, high_gain_linear
 from reconmem.memory.encoders.motion import Motion
+from reconmem.memory.encoders.transitions import Transition, TransitionEncoder
 
 READS = (LOOK, WORKING, RECONSTRUCTIVE)
 KEY_BARRIER = 0.01
@@ -30,82 +48,73 @@ class ReconstructiveState(NamedTuple):
     working: Bank
     traces: TraceBank
     last_layout: Tensor  # [batch, top unit], or no columns if motion is not kept
-    focus: Tensor  # [batch, head, age], of the last working read; no heads unless it `follows_reads`
+    focus: Tensor  # [batch, head, age], where the working read's cursors stand
 
 
 class Outcome(NamedTuple):
     """Of a look or a read."""
 
+    rows: Tensor
     features: Tensor  # [row, feature]
-    losses: list[Tensor]  # each [row]
+    losses: tuple[Tensor, ...] = ()  # each [row]
     reconstruction: Reconstruction | None = None
-    focus: Tensor | None = None  # of the whole batch, if it has moved
-
-
-class ReadRecord(NamedTuple):
-    """A look or a read, for reports."""
-
-    operation: int
-    rows: Tensor  # [row], the batch rows that chose it
-    weights: Tensor | None  # [row, head, slot]; a look reads no bank
-    ages: Tensor | None  # [row, slot]
-    recalled: Tensor | None  # [row, slot]
-    code: Tensor | None  # [row, code], of the unit key; a working read has none
-
-    def best_ages(self) -> list[int | None]:
-        """For each row, how many steps ago its first head's best match was seen. None if it never was."""
-        if self.weights is None or self.ages is None or self.recalled is None:
-            return [0] * len(self.rows)
-        best = self.weights[:, 0].argmax(1, keepdim=True)
-        return [age or None for age in (self.ages * ~self.recalled).gather(1, best)[:, 0].tolist()]
+    working: WorkingRead | None = None
 
 
 class ReconstructiveAgent(Agent):
-    def __init__(self, encoder: Encoder, settings: AgentSettings) -> None:
-        super().__init__(encoder, settings)
-        width, features = settings.width, encoder.embedding_size
-        context = 2 * width  # the controller's output y, beside what is seen now
-        self.max_operations = settings.max_operations
-        self.reads_traces = not self.lesions >= {LOOK, RECONSTRUCTIVE}
-        self.outlook_size = context
-        self.conclusion_size = context + len(READS) * width
+    """A result joins the context of the step's next operation, and goes straight to the task network.
 
-        self.controller = Controller(width)
-        self.head = nn.Linear(context, len(OPERATIONS))
+    With `carries_reads` the controller ticks on it, as in §2.2, so it reaches later steps too. Otherwise no step's
+    context depends on an earlier one's reads, and a replay makes all of a window's reads at once.
+    """
+
+    sized_by = "reconstructive_capacity or working_capacity"
+
+    def __init__(self, encoder: TransitionEncoder, settings: AgentSettings) -> None:
+        super().__init__(encoder, settings)
+        width, context = settings.width, 2 * settings.width  # the controller's output y, beside what is seen now
+        if encoder.is_raw:  # its trace is its embedding, so there is nothing to reconstruct
+            self.lesions |= {LOOK, RECONSTRUCTIVE}
+        self.offered = [read for read in READS if settings.is_legacy or read not in self.lesions]
+        self.max_operations = settings.max_operations or min(max(len(self.offered), 1), 2)
+        self.carries_reads = settings.carries_reads
+        self.reads_traces = not self.lesions >= {LOOK, RECONSTRUCTIVE}
+        self.unrolls = settings.mechanisms().unrolls and not (settings.carries_reads or settings.feeds_back)
         self.keeps_layout, self.persistent = settings.keeps_layout, settings.persistent
+
+        self.controller = Controller(width, settings.layers)
+        self.head = head.Head(context, self.offered, starts_at_prior=not settings.is_legacy)
         self.motion = Motion(encoder.map_shapes if settings.keeps_motion else ())
-        extra_size = encoder.layout_size * self.keeps_layout + self.motion.size
-        by_content = Prior(settings.resemblance, recency=0)
-        self.working = WorkingMemory(
-            context,
-            features,
-            settings.working_capacity,
-            (by_content, BY_AGE._replace(recency=settings.recency)),
-            extra_size,
-            settings.eviction,
-            settings.writes_back,
-            settings.follows_reads,
-            settings.tallies,
-        )
+        self.working = _working_memory(context, encoder, self.motion.size, settings)
         self.keys = KEYS[settings.key](encoder, settings.key_layers, settings.key_density)
+        capacity = settings.reconstructive_capacity if self.reads_traces or settings.is_legacy else 1
         self.reconstructive = ReconstructiveMemory(
             context,
             encoder,
             self.keys,
-            settings.reconstructive_capacity,
+            capacity,
             settings.recalled,
-            by_content,
+            Prior(settings.resemblance, 0),
             settings.mechanisms(),
         )
         self.key_code = nn.Sequential(
-            lively_linear(context, width), nn.ReLU(), nn.Linear(width, self.keys.request_size)
+            high_gain_linear(context, width), nn.ReLU(), nn.Linear(width, self.keys.request_size)
         )
         self.read_sizes = (self.keys.recall_size, self.working.read_size, self.reconstructive.read_size)
         # The banks hold frozen features. Projecting them when read trains on old memories without a path through time.
-        self.projections = nn.ModuleList(lively_linear(size, width, bias=False) for size in self.read_sizes)
-        self.emphases = nn.ModuleList(lively_linear(context, width) for _ in READS)  # a question picks what matters
+        self.projections = nn.ModuleList(
+            code_linear(size, width) if read == WORKING else high_gain_linear(size, width, bias=False)
+            for read, size in enumerate(self.read_sizes)
+        )
+        self.emphases = nn.ModuleList(high_gain_linear(context, width) for _ in READS)  # a question picks what matters
         self.operation_marks = nn.Parameter(torch.randn(len(READS), width))  # tells the controller what it just did
-        self.on_read: Callable[[ReadRecord], None] | None = None
+
+        self.keeps_repeats = not self.carries_reads and self.max_operations > 1  # apart from each read's first result
+        if self.keeps_repeats:  # from 0, or an untrained result would drown the question that the next read puts
+            self.uptake = nn.Parameter(torch.zeros(len(READS), width))
+        self.outlook_size = context + self.working.tally_size
+        self.conclusion_size = context + (len(self.offered) + self.keeps_repeats) * width
+        self.facts_by_action = self.working.facts_by_action
 
     def initial_state(self, batch: int) -> ReconstructiveState:
         return ReconstructiveState(
@@ -117,100 +126,209 @@ class ReconstructiveAgent(Agent):
         )
 
     def reset(self, state: ReconstructiveState, rows: Tensor) -> ReconstructiveState:
-        """Only occupied slots are ever decoded, so emptying the catalogue forgets the traces."""
-        banks = () if self.persistent else (state.working, state.traces.catalogue)
-        for tensor in tree_leaves((banks, state.last_layout)):
-            tensor.index_fill_(0, rows, 0)
-        controller, focus = tree_map(lambda tensor: tensor.index_fill(0, rows, 0), (state.controller, state.focus))
-        return state._replace(controller=controller, focus=focus)
+        if not self.persistent:
+            state.working.forget(rows)
+            state.traces.catalogue.forget(rows)
+        brief = (state.controller, state.last_layout, state.focus)
+        controller, last_layout, focus = tree_map(lambda tensor: tensor.index_fill(0, rows, 0), brief)
+        return state._replace(controller=controller, last_layout=last_layout, focus=focus)
+
+    def make_room(self, longest_episode: int) -> None:
+        wanted = self.working.most_slots if self.persistent else 8 * math.ceil(longest_episode / 8)
+        self.working.slots = min(max(wanted, self.working.slots), self.working.most_slots)
+
+    def resized(self, state: ReconstructiveState) -> ReconstructiveState:
+        added = self.working.slots - state.working.ages.shape[1]
+        if not added:
+            return state
+        return state._replace(working=state.working.widened(self.working.slots), focus=F.pad(state.focus, (0, added)))
+
+    def banks(self, state: ReconstructiveState) -> Tensors:
+        traces = {"units": state.traces.units, "switches": state.traces.switches, **state.traces.catalogue._asdict()}
+        return prefixed("working", state.working._asdict()) | prefixed("reconstructive", traces)
+
+    def bytes_per_replayed_step(self, state: ReconstructiveState) -> int:
+        return 8 * state.working.ages.nbytes if self.unrolls else tree_bytes(state.working)
 
     def step(
-        self, seen: Tensor, percept: Percept, state: ReconstructiveState, choose: Chooser
+        self, seen: Tensor, percept: Transition, state: ReconstructiveState, choose: Chooser
     ) -> tuple[Thought, ReconstructiveState]:
         y, controller = self.controller(seen, state.controller)
-        outlook = context = torch.cat([y, seen], 1)
-        latest = [torch.zeros_like(seen)] * len(READS)  # each operation's result goes straight to the task network too
-        thinking = seen.new_ones(len(seen), dtype=torch.bool)
-        operations, logits, penalty = [], [], seen.new_zeros(len(seen))
-        reconstructions: list[Reconstruction] = []
+        memory, starts = self._memory(percept, state.last_layout), percept.first.T > 0
+        state = state._replace(controller=controller)
+        thought, state, reconstructions = self._think(seen, y, percept, memory, starts, state, choose)
+        slots = self._write(
+            percept, memory, reconstructions, state
+        )  # last, so that this step's reads see only the past
+        return thought._replace(slots=slots), state._replace(last_layout=percept.layout) if self.motion.size else state
 
-        for tick in range(self.max_operations):
-            logits.append(self.head(context))
-            operations.append(choose(tick, logits[-1]).masked_fill(~thinking, OUTPUT))
-            thinking = operations[-1] != OUTPUT
-            groups, inputs = [], []
-            for operation in READS:  # only the rows that chose an operation compute it
-                rows = (operations[-1] == operation).nonzero().squeeze(1)
-                if len(rows):
-                    features, losses, reconstruction, focus = self.operate(operation, rows, context, percept, state)
-                    state = state if focus is None else state._replace(focus=focus)
-                    for loss in losses:
-                        penalty = penalty.index_add(0, rows, loss)
-                    reconstructions += [reconstruction] if reconstruction else []
-                    result = self.projections[operation](features) * (1 + self.emphases[operation](context[rows]))
-                    latest[operation] = latest[operation].index_copy(0, rows, result)
-                    groups.append(rows)
-                    inputs.append(result + self.operation_marks[operation])
-            if groups:
-                y, controller = self._tick(torch.cat(groups), torch.cat(inputs), y, controller)
-                context = torch.cat([y, seen], 1)
-
-        self._write(percept, reconstructions, state)  # last, so that this step's reads see only the past
-        conclusion = torch.cat([context, *latest], 1)
-        thought = Thought(outlook, conclusion, torch.stack(operations, 1), torch.stack(logits, 1), penalty)
-        return thought, state._replace(controller=controller, focus=aged(state.focus))
+    def replay(self, trajectory: Trajectory, state: ReconstructiveState) -> Thought:
+        seen, percept, starts, operations, slots, _ = trajectory
+        if not self.unrolls or slots is None:
+            return super().replay(trajectory, state)
+        y = self.controller.run(seen, starts, state.controller)
+        last_layouts = state.last_layout
+        if self.motion.size:
+            last_layouts = (torch.cat([last_layouts[None], percept.layout[:-1]]) * ~starts.unsqueeze(2)).flatten(0, 1)
+        rows = tree_map(lambda part: part.flatten(0, 1), percept)
+        memory, forgets = self._memory(rows, last_layouts), starts & (not self.persistent)
+        state = state._replace(
+            working=state.working.unrolled(memory.unflatten(0, starts.shape), slots[..., 0], forgets)
+        )
+        if self.reads_traces:
+            state = state._replace(traces=state.traces.unrolled(Percept(*percept[:3]), slots[..., 1], forgets))
+        choose = replayed(operations.flatten(0, 1))
+        thought, _, _ = self._think(seen.flatten(0, 1), y.flatten(0, 1), rows, memory, starts, state, choose)
+        return tree_map(lambda part: part.unflatten(0, starts.shape), thought)._replace(slots=slots)
 
     def hear(self, output: Tensor, state: ReconstructiveState) -> ReconstructiveState:
         return state._replace(controller=self.controller(output, state.controller)[1])
 
+    def _think(
+        self,
+        seen: Tensor,
+        y: Tensor,
+        percept: Transition,
+        memory: Tensor,
+        starts: Tensor,
+        state: ReconstructiveState,
+        choose: Chooser,
+    ) -> tuple[Thought, ReconstructiveState, list[Reconstruction]]:
+        """Run the operations of the steps [time, batch] in `starts`. The other tensors have a row for each step."""
+        first_context = context = torch.cat([y, seen], 1)
+        survey = self.working.survey(state.working, memory, context, self.changes(percept), starts, state.focus)
+        outlook, repeats = torch.cat([context, survey.tally], 1), torch.zeros_like(seen)
+        results = dict.fromkeys(self.offered, repeats)
+        facts = seen.new_zeros(len(seen), self.facts_by_action, survey.facts.shape[2])
+        has_run = seen.new_zeros(len(seen), len(OPERATIONS), dtype=torch.bool)
+        ticks, penalty, reconstructions = [], seen.new_zeros(len(seen)), []
+
+        for tick in range(self.max_operations):
+            logits, prior = self.head(context, has_run)
+            chosen = choose(tick, logits).masked_fill(has_run[:, OUTPUT], OUTPUT)
+            ticks.append((chosen, logits, prior))
+            for operation in self.offered:  # only the rows that chose an operation compute it
+                if not (reads := chosen == operation).any():
+                    continue
+                rows, features, losses, reconstruction, read = self.operate(
+                    operation, reads.view_as(starts), context, percept, survey, state
+                )
+                result = self.projections[operation](features)
+                result = result.addcmul(result, self.emphases[operation](context.index_select(0, rows)))
+                fresh: Tensor | slice = slice(None)
+                if self.keeps_repeats and tick:
+                    again = has_run[rows, operation]
+                    repeats, fresh = repeats.index_copy(0, rows[again], result[again]), ~again
+                results[operation] = results[operation].index_copy(0, rows[fresh], result[fresh])
+                if read:
+                    survey, facts = read.survey, facts.index_copy(0, rows[fresh], read.facts[fresh])
+                for loss in losses:
+                    penalty = penalty.index_add(0, rows, loss)
+                reconstructions += [reconstruction] if reconstruction else []
+                if self.carries_reads:
+                    y, state = self._tick(rows, result + self.operation_marks[operation], y, state)
+                elif tick + 1 < self.max_operations:
+                    y = y.index_add(0, rows, self.uptake[operation] * result)
+            context, has_run = torch.cat([y, seen], 1), has_run.scatter(1, chosen.unsqueeze(1), True)
+
+        conclusion = [
+            context if self.carries_reads else first_context,
+            *results.values(),
+            *[repeats][: self.keeps_repeats],
+        ]
+        operations, logits, priors = (torch.stack(parts, 1) for parts in zip(*ticks, strict=True))
+        thought = Thought(outlook, torch.cat(conclusion, 1), operations, logits, penalty, priors, facts)
+        return thought, state._replace(focus=survey.focus[-starts.shape[1] :]), reconstructions
+
     def operate(
-        self, operation: int, readers: Tensor, context: Tensor, percept: Percept, state: ReconstructiveState
+        self,
+        operation: int,
+        reads: Tensor,
+        context: Tensor,
+        percept: Transition,
+        survey: Survey,
+        state: ReconstructiveState,
     ) -> Outcome:
-        """Run one operation for the rows `readers` of the batch."""
-        context, present = context.index_select(0, readers), percept.embedding.index_select(0, readers)
+        """Run one operation on the steps where `reads` [time, batch] is true."""
+        if operation == WORKING and operation not in self.lesions:
+            return self._read_working(Readers(reads), context, survey, state.working)
+        rows = reads.flatten().nonzero().squeeze(1)
         if operation in self.lesions:
-            return Outcome(present.new_zeros(len(readers), self.read_sizes[operation]), [])
-        rows = readers.roll(1) if self.mixes_up_rows else readers
-        weights = code = reconstruction = focus = None
-        bank, eviction = state.traces.catalogue, self.reconstructive.eviction
+            return Outcome(rows, context.new_zeros(len(rows), self.read_sizes[operation]))
+        context, weights, reconstruction = context.index_select(0, rows), None, None
+        request, seen = self.key_code(context), lambda: tree_index(percept.trace, rows)
         if operation == LOOK:  # §2.2.1
             cue = state.traces.newest_units(rows) if self.keys.takes_cue else None
-            features, code = self.keys.recall(
-                self.encoder, tree_index(percept.trace, rows), self.key_code(context), cue
-            )
-        elif operation == WORKING:  # §2.2.2
-            bank, eviction = state.working, self.working.eviction
-            features, weights = self.working.read(bank, rows, context, present, state.focus)
-            focus = focused(state.focus, rows, weights, bank.ages[rows]) if self.working.contiguity else None
+            features, code = self.keys.recall(self.encoder, seen(), request, cue)
         else:  # §2.2.3
             features, weights, code, reconstruction = self.reconstructive.read(
-                state.traces, rows, context, present, self.key_code(context), lambda: tree_index(percept.trace, readers)
+                state.traces, rows, context, percept.embedding[rows], request, seen
             )
+        losses = (
+            KEY_BARRIER * self.keys.barrier(code),
+            *self._note(operation, rows, state.traces.catalogue, weights, code),
+        )
+        return Outcome(rows, features, losses, reconstruction)
+
+    def _read_working(self, readers: Readers, context: Tensor, survey: Survey, bank: Bank) -> Outcome:
+        """§2.2.2"""
+        rows = readers.rows
+        read = self.working.read(bank, readers, context.index_select(0, rows), survey)
+        if not (self.on_read or self.working.eviction.heeds_reads):
+            return Outcome(rows, read.features, working=read)
+        weights = readers.unpack(torch.cat(read.weights, 2)) * (bank.ages[rows] > 0).unsqueeze(1)
+        bank.mark_read(rows, weights)
+        return Outcome(rows, read.features, self._note(WORKING, rows, bank, weights, None), working=read)
+
+    def _note(
+        self, operation: int, rows: Tensor, bank: Bank, weights: Tensor | None, code: Tensor | None
+    ) -> tuple[Tensor, ...]:
+        """Report a look or a read, and return what its bank's eviction has to learn from it."""
         if self.on_read:
             ages, recalled = (None, None) if weights is None else (bank.ages[rows], bank.recalled[rows])
             self.on_read(ReadRecord(operation, rows, weights, ages, recalled, code))
-        losses = [] if code is None else [KEY_BARRIER * self.keys.barrier(code)]
-        if weights is not None and (loss := eviction.loss(bank, rows, weights)) is not None:
-            losses.append(EVICTION_WEIGHT * loss)
-        return Outcome(features, losses, reconstruction, focus)
+        eviction = (self.working if operation == WORKING else self.reconstructive).eviction
+        loss = None if weights is None else eviction.loss(bank, rows, weights)
+        return () if loss is None else (EVICTION_WEIGHT * loss,)
 
-    def _write(self, percept: Percept, reconstructions: list[Reconstruction], state: ReconstructiveState) -> None:
-        memory = self._kept(percept)
-        if self.motion.size:
-            memory = torch.cat([memory, self.motion(percept.layout, state.last_layout)], 1)
-            state.last_layout.copy_(percept.layout)
-        state.working.write(memory, self.working.eviction)
+    def _memory(self, percept: Transition, last_layout: Tensor) -> Tensor:
+        layout = [percept.layout] if self.keeps_layout else []
+        motion = [self.motion(percept.layout, last_layout)] if self.motion.size else []
+        return torch.cat([self.working.encode(percept), *layout, *motion], 1)
+
+    def _write(
+        self, percept: Transition, memory: Tensor, reconstructions: list[Reconstruction], state: ReconstructiveState
+    ) -> Tensor:
+        """Returns the slots [batch, bank] that the step took."""
+        slots = [state.working.write(memory, self.working.eviction, self.working.likeness)]
         if self.reads_traces:
-            self.reconstructive.write(state.traces, percept)
+            slots.append(self.reconstructive.write(state.traces, Percept(*percept[:3])))
         for reconstruction in reconstructions:
-            still = nn.functional.pad(self._kept(reconstruction.percept), (0, self.motion.size))
-            state.working.write_back(reconstruction.rows, still, self.working.eviction)
+            _, embedding, layout = reconstruction.percept
+            kept = torch.cat([self.working.encode_recalled(embedding), *[layout][: self.keeps_layout]], 1)
+            state.working.write_back(reconstruction.rows, F.pad(kept, (0, self.motion.size)), self.working.eviction)
             self.reconstructive.write_back(state.traces, reconstruction)
+        return torch.stack(slots, 1)
 
-    def _kept(self, percept: Percept) -> Tensor:
-        return torch.cat([percept.embedding, percept.layout], 1) if self.keeps_layout else percept.embedding
-
-    def _tick(self, rows: Tensor, inputs: Tensor, y: Tensor, state: ControllerState) -> tuple[Tensor, ControllerState]:
+    def _tick(
+        self, rows: Tensor, inputs: Tensor, y: Tensor, state: ReconstructiveState
+    ) -> tuple[Tensor, ReconstructiveState]:
         """Tick the controller in `rows`, and leave the others as they are."""
-        ticked = self.controller(inputs, tree_map(lambda tensor: tensor.index_select(0, rows), state))
-        return tree_map(lambda old, new: old.index_copy(0, rows, new), (y, state), ticked)
+        ticked = self.controller(inputs, tree_map(lambda tensor: tensor.index_select(0, rows), state.controller))
+        y, controller = tree_map(lambda old, new: old.index_copy(0, rows, new), (y, state.controller), ticked)
+        return y, state._replace(controller=controller)
+
+
+def _working_memory(
+    context: int, encoder: TransitionEncoder, motion_size: int, settings: AgentSettings
+) -> WorkingMemory:
+    extra_size, capacity = encoder.layout_size * settings.keeps_layout + motion_size, settings.working_capacity
+    if not settings.is_legacy:
+        return TransitionMemory(
+            context, encoder, extra_size, capacity, settings.resemblance, settings.eviction, settings.writes_back
+        )
+    assert capacity is not None
+    options = (option in settings.legacy for option in ("follows_reads", "tallies"))
+    return EmbeddingMemory(
+        context, encoder.embedding_size, extra_size, capacity, settings.eviction, settings.writes_back, *options
+    )

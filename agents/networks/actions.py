@@ -10,23 +10,25 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from reconmem.errors import InputError
+from reconmem.errors import InputError, check_range
 
 IMPOSSIBLE = -1e9
+MOST_JOINT_CHOICES, MOST_CHOICES = 256, 2**24
 LOG_STD_GAIN = 5.0  # at Adam's own pace, exploration would take hundreds of rollouts to narrow
 
 
 def sample_categorical(logits: Tensor, generator: torch.Generator | None) -> Tensor:
     """Sample along the last axis. The noise is drawn on the CPU, so one generator serves every device."""
-    noise = torch.empty(logits.shape).exponential_(generator=generator).clamp(min=1e-20).to(logits.device)
-    return (logits - noise.log()).argmax(-1)
+    below = logits.softmax(-1).cumsum(-1)
+    draws = 1 - torch.rand(*logits.shape[:-1], 1, generator=generator).to(logits.device)  # never 0, so never a mask's
+    return (below < draws * below[..., -1:]).sum(-1)
 
 
 class Actions(nn.Module, ABC):
     """Actions are [..., dimension] tensors until `to_env`. The network supplies `size` numbers for each step."""
 
     size: int
-    default_ent_coef: float
+    pays_for_entropy: bool  # by default
 
     @abstractmethod
     def parametrise(self, outputs: Tensor, allowed: Tensor) -> Tensor:
@@ -48,6 +50,10 @@ class Actions(nn.Module, ABC):
     def barrier(self, parameters: Tensor) -> Tensor:
         """A penalty that keeps the parameters where sampling can still find a better action."""
 
+    def shortfall(self, parameters: Tensor, floor: float) -> Tensor:
+        """How far the choices' log-probabilities fall below `floor` times an even share."""
+        return parameters.new_zeros(parameters.shape[:-1])
+
     @abstractmethod
     def features(self, actions: Tensor) -> Tensor:
         """[..., dimension] → [..., size], as a network's input."""
@@ -61,15 +67,18 @@ class Choices(Actions):
     """Independent categorical choices, for Discrete, MultiDiscrete and MultiBinary spaces."""
 
     exists: Tensor
-    default_ent_coef = 0.05
+    offsets: Tensor  # [dimension], of its first choice among all
+    pays_for_entropy = True
 
     def __init__(self, space: spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary) -> None:
         super().__init__()
         self.space = space
         counts, self.starts = categories(space)
         self.size = int(counts.sum())
+        check_range("the action's dimensions × its most choices", counts.size * int(counts.max()), 1, MOST_CHOICES)
         exists = np.arange(counts.max()) < counts.reshape(-1, 1)  # [dimension, choice]
         self.register_buffer("exists", torch.as_tensor(exists), persistent=False)
+        self.register_buffer("offsets", torch.as_tensor(counts.cumsum() - counts.ravel()), persistent=False)
 
     def parametrise(self, outputs: Tensor, allowed: Tensor) -> Tensor:
         """Log-probabilities [..., dimension, choice]."""
@@ -97,18 +106,45 @@ class Choices(Actions):
         possible = parameters > IMPOSSIBLE / 2
         return -((parameters * possible).sum(-1) / possible.sum(-1)).sum(-1)
 
+    def shortfall(self, parameters: Tensor, floor: float) -> Tensor:
+        possible = parameters > IMPOSSIBLE / 2
+        choices = possible.sum(-1, keepdim=True)
+        return (((floor / choices).log() - parameters).relu() * possible / choices).sum((-2, -1))
+
     def features(self, actions: Tensor) -> Tensor:
-        return nn.functional.one_hot(actions, self.exists.shape[1])[..., self.exists].float()
+        return torch.zeros(*actions.shape[:-1], self.size, device=actions.device).scatter_(
+            -1, actions + self.offsets, 1
+        )
 
     def to_env(self, actions: Tensor) -> NDArray[Any]:
         return (actions.cpu().numpy().reshape(-1, *self.starts.shape) + self.starts).astype(self.space.dtype)
+
+
+class JointChoice(Choices):
+    """One choice among all the combinations of a small MultiDiscrete space, such as the cells of a board."""
+
+    combinations: Tensor  # [choice, dimension], as columns of an action mask
+
+    def __init__(self, space: spaces.MultiDiscrete) -> None:
+        counts, starts = categories(space)
+        super().__init__(spaces.Discrete(int(counts.prod())))
+        choices = np.stack(np.unravel_index(np.arange(self.size), counts.ravel()), 1)
+        self.members = (choices.reshape(-1, *counts.shape) + starts).astype(space.dtype)
+        columns = choices + counts.cumsum() - counts.ravel()
+        self.register_buffer("combinations", torch.as_tensor(columns), persistent=False)
+
+    def parametrise(self, outputs: Tensor, allowed: Tensor) -> Tensor:
+        return super().parametrise(outputs, allowed[..., self.combinations].all(-1) if allowed.shape[-1] else allowed)
+
+    def to_env(self, actions: Tensor) -> NDArray[Any]:
+        return self.members[actions.cpu().numpy()[:, 0]]
 
 
 class Gaussian(Actions):
     """For a Box. Where both bounds are finite, -1 and 1 stand for them, so exploration fits any units."""
 
     bounded: Tensor
-    default_ent_coef = 0.0  # noise beyond the bounds is clipped and costs nothing, so a bonus would inflate it for ever
+    pays_for_entropy = False  # noise beyond the bounds is clipped at no cost, so a bonus would inflate it for ever
 
     def __init__(self, space: spaces.Box) -> None:
         super().__init__()
@@ -164,7 +200,13 @@ def categories(space: spaces.Space[Any]) -> tuple[NDArray[np.int64], NDArray[np.
     return np.full(space.shape, 2), np.zeros(space.shape, np.int64)
 
 
-def actions_for(space: spaces.Space[Any]) -> Actions:
+def actions_for(space: spaces.Space[Any], joint: bool = True) -> Actions:
+    if (
+        joint
+        and isinstance(space, spaces.MultiDiscrete)
+        and math.prod(space.nvec.ravel().tolist()) <= MOST_JOINT_CHOICES
+    ):
+        return JointChoice(space)
     if isinstance(space, spaces.Box):
         return Gaussian(space)
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):

@@ -1,43 +1,34 @@
-"""The two-layer recurrent controller of §2.2."""
-
-from typing import NamedTuple
+"""The recurrent controller of §2.2."""
 
 import torch
 from torch import Tensor, nn
 
 SHUT = -1e4  # a gate's input, at which it lets exactly nothing through
-
-
-class ControllerState(NamedTuple):
-    """Each is [batch, width]."""
-
-    lower_hidden: Tensor
-    lower_cell: Tensor
-    upper_hidden: Tensor
-    upper_cell: Tensor
+ControllerState = tuple[Tensor, ...]  # each layer's hidden state and cell, [batch, width]
 
 
 class Controller(nn.Module):
-    """A deep LSTM in which layer l reads [x_t, h_{t-1}^l, h_t^{l-1}], and y_t = W [h_t^1, h_t^2] + b."""
+    """A deep LSTM in which layer l reads [x_t, h_{t-1}^l, h_t^{l-1}], and y_t = W [h_t^1, …, h_t^L] + b."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, layers: int) -> None:
         super().__init__()
         self.width = width
-        self.lower = nn.LSTMCell(width, width)
-        self.upper = nn.LSTMCell(2 * width, width)
-        self.output = nn.Linear(2 * width, width)
+        self.cells = [nn.LSTMCell((2 if layer else 1) * width, width) for layer in range(layers)]
+        self.cell = nn.ModuleList(self.cells)  # registers them; the plain list keeps their type
+        self.output = nn.Linear(layers * width, width)
         with torch.no_grad():
-            for layer in (self.lower, self.upper):
-                layer.bias_hh[width : 2 * width] += 1  # forget gates start open
+            for cell in self.cells:
+                cell.bias_hh[width : 2 * width] += 1  # forget gates start open
 
     def initial_state(self, batch: int) -> ControllerState:
-        return ControllerState(*(self.output.weight.new_zeros(batch, self.width) for _ in range(4)))
+        return tuple(self.output.weight.new_zeros(batch, self.width) for _ in range(2 * len(self.cells)))
 
     def forward(self, x: Tensor, state: ControllerState) -> tuple[Tensor, ControllerState]:
         """One tick: x [batch, width] → y [batch, width]."""
-        lower = self.lower(x, state[:2])
-        upper = self.upper(torch.cat([x, lower[0]], 1), state[2:])
-        return self.output(torch.cat([lower[0], upper[0]], 1)), ControllerState(*lower, *upper)
+        after: ControllerState = ()
+        for layer, cell in enumerate(self.cells):
+            after += cell(torch.cat([x, after[-2]], 1) if layer else x, state[2 * layer : 2 * layer + 2])
+        return self.output(torch.cat(after[::2], 1)), after
 
     def run(self, x: Tensor, starts: Tensor, state: ControllerState) -> Tensor:
         """Every tick of x [time, batch, width] at once, with the state cleared where `starts` [time, batch] is true.
@@ -51,9 +42,10 @@ class Controller(nn.Module):
         blanks = x.new_zeros((int(ticks.max()) + 1) * batch, width + 1)
         blanks[:, 0] = 1
         inputs = blanks.index_copy(0, real, nn.functional.pad(x.flatten(0, 1), (1, 0))).view(-1, batch, width + 1)
-        lower = _fused(self.lower, inputs, state[:2])
-        upper = _fused(self.upper, torch.cat([inputs, lower], 2), state[2:])
-        return self.output(torch.cat([lower, upper], 2).flatten(0, 1).index_select(0, real)).view_as(x)
+        hidden: list[Tensor] = []
+        for layer, cell in enumerate(self.cells):
+            hidden.append(_fused(cell, torch.cat([inputs, *hidden[-1:]], 2), state[2 * layer : 2 * layer + 2]))
+        return self.output(torch.cat(hidden, 2).flatten(0, 1).index_select(0, real)).view_as(x)
 
 
 def _fused(layer: nn.LSTMCell, inputs: Tensor, state: tuple[Tensor, ...]) -> Tensor:

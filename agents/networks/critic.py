@@ -4,18 +4,24 @@ import torch
 from torch import Tensor, nn
 
 TIME_SCALES = (2, 8, 32, 128, 512, 2048)  # steps
+TIMED_STEPS = 1024  # later steps share one entry of the table
+INERTIA = 32  # samples that it takes to move an entry half way
 
 
 class Critic(nn.Module):
     """Predicts standardised returns and reports them in the reward's units (PopArt, van Hasselt et al. 2016).
 
     It is told the time. Otherwise its loss trains the controller to count steps, at the expense of the task.
+    What time alone explains goes in a table. That is often most of a return, and a network that had to learn it would
+    make errors as large as the advantages.
     """
 
     mean: Tensor
     deviation: Tensor
     rescales: Tensor
     time_scales: Tensor
+    by_time: Tensor  # [step], what is to come on average, beyond what the network expects
+    latest: Tensor  # the last step in the table that has been seen
 
     def __init__(self, inputs: int, hidden: int) -> None:
         super().__init__()
@@ -26,12 +32,23 @@ class Critic(nn.Module):
         self.register_buffer("mean", torch.tensor(0.0))
         self.register_buffer("deviation", torch.tensor(1.0))
         self.register_buffer("rescales", torch.tensor(0))
+        self.register_buffer("by_time", torch.zeros(TIMED_STEPS))
+        self.register_buffer("latest", torch.tensor(0))
         self.register_buffer("time_scales", torch.tensor(TIME_SCALES).float(), persistent=False)
 
     def forward(self, outlook: Tensor, elapsed: Tensor) -> Tensor:
         clock = 6 * (-elapsed.unsqueeze(-1) / self.time_scales).exp() - 3
         hidden = self.hidden(torch.cat([outlook, clock], -1)).relu()
-        return self.mean + self.deviation * self.output(hidden).squeeze(-1)
+        return self.by_time[elapsed.minimum(self.latest)] + self.mean + self.deviation * self.output(hidden).squeeze(-1)
+
+    def fit_time(self, returns: Tensor, values: Tensor, elapsed: Tensor) -> Tensor:
+        """Move the table by each step's mean error. Returns what it leaves of `returns` for the network."""
+        times, latest = elapsed.clamp(max=TIMED_STEPS - 1), int(self.latest)
+        self.by_time[latest:] = self.by_time[latest].item()
+        self.latest.clamp_(min=times.max())
+        errors = torch.zeros_like(self.by_time).index_add_(0, times, returns - values)
+        self.by_time += errors / (times.bincount(minlength=TIMED_STEPS) + INERTIA)
+        return returns - self.by_time[times]
 
     @torch.no_grad()
     def rescale(self, returns: Tensor) -> None:

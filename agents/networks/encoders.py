@@ -12,25 +12,30 @@ from rich.progress import track
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 from torch import Tensor
 
-from reconmem.agents.networks.observations import Batch, ObservationReader, check_finite
-from reconmem.agents.settings import LEARNED, AgentSettings, PPOSettings
+from reconmem.agents.networks.observations import Batch, ObservationReader, check_finite, joined
+from reconmem.agents.settings import AgentSettings, PPOSettings
+from reconmem.agents.settings.network import LEARNED
 from reconmem.envs.vector.attributes import check_mask_is_observed, offers
 from reconmem.envs.wrappers.adapters import flatten_observation
 from reconmem.errors import InputError
 from reconmem.memory.encoders.encoder import Branch, Encoder
-from reconmem.memory.encoders.pretrained import GivenBranch, Network, given_parameters
+from reconmem.memory.encoders.pretrained import Network, PretrainedBranch, pretrained_parameters
+from reconmem.memory.encoders.raw import RawBranch
 from reconmem.memory.encoders.training import Labelled, pretrain, train_further
+from reconmem.memory.encoders.transitions import TransitionEncoder
 
 if TYPE_CHECKING:
     from reconmem.agents.policy import MemoryPolicy
 
 MAX_VALUES = 2**26  # inputs kept at once: 256 MiB
+GAIN_SAMPLES = 251  # a prime, so that a stride does not keep to a few copies
 LONGEST_WAIT = 512  # steps of random play, for episodes to end
+WIDEST_RAW = 512  # inputs
 LABELS = "labelled_observations"
 
 
-def build_encoder(reader: ObservationReader, settings: AgentSettings) -> Encoder:
-    """A given network takes each picture or, if there is none, the only other input."""
+def build_encoder(reader: ObservationReader, settings: AgentSettings, action_size: int) -> TransitionEncoder:
+    """A pretrained network takes each picture or, if there is none, the only other input."""
     given = [index for index, part in enumerate(reader.spatial) if part.kind == "picture"]
     if settings.encoder == LEARNED:
         given = []
@@ -39,26 +44,40 @@ def build_encoder(reader: ObservationReader, settings: AgentSettings) -> Encoder
     else:
         given = given or [0]
     branches = [
-        GivenBranch(settings.encoder, shape, settings.encoder_depth, (settings.trace_cache << 20) // len(given))
+        PretrainedBranch(settings.encoder, shape, settings.encoder_depth, (settings.trace_cache << 20) // len(given))
         if index in given
         else Branch.for_shape(shape, settings.top_channels, settings.vector_features)
         for index, shape in enumerate(reader.shapes)
     ]
-    return Encoder(branches).requires_grad_(False)
+    if reader.flat and branches[-1].learns and _stays_raw(reader, settings):
+        branches[-1] = RawBranch([part.kind == "vector" for part in reader.flat for _ in range(part.shape[0])])
+    return TransitionEncoder(branches, action_size).requires_grad_(False)
 
 
-def give_weights(encoder: Encoder, network: Network, weights: str | None) -> None:
-    given = [branch for branch in encoder.branches if isinstance(branch, GivenBranch)]
-    parameters = given_parameters(network, weights) if given else []
+def _stays_raw(reader: ObservationReader, settings: AgentSettings) -> bool:
+    """A vector needs filters only if they are asked for, if it is wide, or if a setting needs a trace to work on."""
+    needs_trace = settings.varies_traces and not reader.spatial
+    return not (settings.is_legacy or settings.vector_features or needs_trace or reader.shapes[-1][0] > WIDEST_RAW)
+
+
+def load_pretrained(encoder: Encoder, network: Network, weights: str | None) -> None:
+    given = [branch for branch in encoder.branches if isinstance(branch, PretrainedBranch)]
+    parameters = pretrained_parameters(network, weights) if given else []
     for branch in given:
         branch.take(parameters)
+
+
+def refit_raw_inputs(policy: "MemoryPolicy", observations: Sequence[Batch]) -> None:
+    branch = policy.agent.encoder.branches[-1]
+    if isinstance(branch, RawBranch) and branch.has_quantities:
+        parts = [part.read(np.concatenate([batch[part.name] for batch in observations])) for part in policy.reader.flat]
+        branch.fit_input(torch.cat(parts, 1))
 
 
 def train_encoder_further(
     policy: "MemoryPolicy", observations: Sequence[Batch], updates: int, generator: torch.Generator
 ) -> dict[str, float]:
-    inputs = [torch.cat(parts) for parts in zip(*map(policy.reader.inputs, observations), strict=True)]
-    return train_further(policy.agent.encoder, inputs, updates, generator)
+    return train_further(policy.agent.encoder, policy.reader.inputs(joined(observations)), updates, generator)
 
 
 def pretrain_encoder(
@@ -68,11 +87,13 @@ def pretrain_encoder(
     progress = functools.partial(track, console=Console(stderr=True), disable=not show_progress)
     most = max(MAX_VALUES // sum(map(math.prod, policy.reader.shapes)), 16)
     count = min(settings.pretrain_steps, most)
+    encoder = policy.agent.encoder
+    most = count if encoder.is_raw else most  # its scale keeps adapting, so it need not wait for what comes late
     play = progress(_random_play(policy, env, count, most, generator), "Gathering observations", count / env.num_envs)
     inputs = [torch.cat(parts) for parts in zip(*play, strict=True)]
 
     labelled = None
-    if offers(env, LABELS):
+    if offers(env, LABELS) and not encoder.is_raw:
         seed = int(torch.randint(2**31, (), generator=generator))
         ((examples, classes),) = env.env_method(LABELS, count, seed, indices=0)
         if isinstance(env, VecNormalize):
@@ -82,13 +103,15 @@ def pretrain_encoder(
         )
 
     pretrain(
-        policy.agent.encoder,
+        encoder,
         inputs,
         labelled,
         updates=settings.pretrain_updates,
         generator=generator,
         progress=functools.partial(progress, description="Pre-training the encoder"),
     )
+    sample = [part[:: math.ceil(len(part) / GAIN_SAMPLES)].to(policy.device) for part in inputs]
+    encoder.fit_gain(encoder(sample).embedding)
 
 
 def _random_play(
@@ -111,4 +134,5 @@ def _random_play(
         actions = policy.actions.to_env(policy.actions.sample(uniform, generator).detach())
         observation, rewards, dones, _ = env.step(actions)
         check_finite({"reward": rewards}, f"step {step + 1} of the random play before training")
+        policy.agent.encoder.fit_rewards(torch.as_tensor(rewards))
         ended |= dones

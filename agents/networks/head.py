@@ -1,15 +1,38 @@
-"""Ways to pick the four-way head's operations, and the probability of those picked."""
+"""The four-way head: its prior, ways to pick its operations, and the probability of those picked."""
 
 from collections.abc import Sequence
 
 import torch
-import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
-from reconmem.agents.models.base import OPERATIONS, OUTPUT, Chooser, Thought, replayed
-from reconmem.agents.networks.actions import sample_categorical
+from reconmem.agents.models.base import OPERATIONS, OUTPUT, Chooser, Thought
+from reconmem.agents.networks.actions import IMPOSSIBLE, sample_categorical
 
-LABEL_SMOOTHING = 0.1  # leaves the released head something to explore with
+FRESH, REPEATED = 3.0, -2.5  # the prior's logits for a read, where the output's is 0
+
+
+class Head(nn.Linear):
+    """Its prior is to make each kind of look or read that is `offered` once, and seldom twice.
+
+    A head that starts with no such leaning gives up reading before its reads are any good.
+    """
+
+    fresh: Tensor
+    repeated: Tensor
+
+    def __init__(self, context_size: int, offered: Sequence[int], starts_at_prior: bool) -> None:
+        super().__init__(context_size, len(OPERATIONS))
+        self.starts_at_prior = starts_at_prior
+        for parameter in self.parameters():
+            nn.init.zeros_(parameter)
+        for name, logit in (("fresh", FRESH), ("repeated", REPEATED)):
+            logits = [logit if operation in offered else IMPOSSIBLE for operation in range(OUTPUT)]
+            self.register_buffer(name, torch.tensor([*logits, 0.0]), persistent=False)
+
+    def forward(self, context: Tensor, has_run: Tensor) -> tuple[Tensor, Tensor]:  # type: ignore[override]
+        """Its logits and its prior's, given which operations `has_run` on this step. Each is [row, operation]."""
+        prior, learned = torch.where(has_run, self.repeated, self.fresh), super().forward(context)
+        return learned + prior if self.starts_at_prior else learned, prior
 
 
 def likeliest(tick: int, logits: Tensor) -> Tensor:
@@ -24,20 +47,6 @@ def output_only(tick: int, logits: Tensor) -> Tensor:
     return logits.new_full((len(logits),), OUTPUT, dtype=torch.long)
 
 
-def routine(
-    names: Sequence[str], skip_rate: float, batch: int, ticks: int, generator: torch.Generator, device: torch.device
-) -> Chooser:
-    """One step of the warm-up: the operations `names` in order, each now and then left out.
-
-    A network that has never gone without a read comes to lean on it even if it tells nothing, and the released head
-    could then never drop it.
-    """
-    planned = torch.tensor([OPERATIONS.index(name) for name in names] + [OUTPUT] * (ticks - len(names)))
-    operations = planned.where(torch.rand(batch, ticks, generator=generator) >= skip_rate, OUTPUT)
-    outputs_last = (operations == OUTPUT).argsort(dim=1, stable=True)
-    return replayed(operations.gather(1, outputs_last).to(device))
-
-
 def decided(operations: Tensor) -> Tensor:
     """Which ticks [..., tick] the head really chose on: those up to its first OUTPUT."""
     outputs = operations == OUTPUT
@@ -50,21 +59,16 @@ def log_prob(thought: Thought) -> Tensor:
     return (chosen * decided(thought.operations)).sum(-1)
 
 
-def entropy(thought: Thought) -> Tensor:
-    log_probs = thought.operation_logits.log_softmax(-1)
-    return (-(log_probs.exp() * log_probs).sum(-1) * decided(thought.operations)).sum(-1)
+def reluctance(thought: Thought) -> Tensor:
+    """−log P(output), over the ticks decided on. Unlike P(read), it keeps its gradient when the head is sure."""
+    return -(thought.operation_logits.log_softmax(-1)[..., OUTPUT] * decided(thought.operations)).sum(-1)
 
 
-def barrier(thought: Thought) -> Tensor:
-    return (-thought.operation_logits.log_softmax(-1).mean(-1) * decided(thought.operations)).sum(-1)
-
-
-def imitation_loss(thought: Thought) -> Tensor:
-    """Of the head against the operations that were run."""
-    log_probs = thought.operation_logits.log_softmax(-1)
-    run = F.one_hot(thought.operations, len(OPERATIONS))
-    targets = (1 - LABEL_SMOOTHING) * run + LABEL_SMOOTHING / len(OPERATIONS)
-    return (-(targets * log_probs).sum(-1) * decided(thought.operations)).sum(-1)
+def divergence(thought: Thought) -> Tensor:
+    """KL(prior ‖ head), which unlike entropy can revive an operation that has all but died out."""
+    prior = torch.zeros_like(thought.operation_logits) if thought.operation_prior is None else thought.operation_prior
+    prior, own = prior.log_softmax(-1), thought.operation_logits.log_softmax(-1)
+    return ((prior.exp() * (prior - own)).sum(-1) * decided(thought.operations)).sum(-1)
 
 
 def count_operations(operations: Tensor) -> Tensor:

@@ -11,17 +11,17 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from reconmem.agents.networks.actions import categories
-from reconmem.agents.settings import Channels
+from reconmem.agents.settings.network import Channels
 
-BY_SHAPE = "shape-"  # a `channels` with this prefix ignores bounds, and goes by the shape alone
 SHORTEST_SIDE = 5
 SHORTEST_FLOAT_SIDE = 16  # of one channel; anything narrower is more likely a stack of scaled vectors
 SHORTEST_UNSCALED_SIDE = 40  # of values outside the range of pixels
 Layout = Literal["first", "last"] | None  # where the channels are, if the array has rows and columns
 
 
-def layout_of(space: spaces.Space[Any], channels: Channels) -> Layout:
-    shape, axis = tuple(space.shape or ()), channels.removeprefix(BY_SHAPE)
+def layout_of(space: spaces.Space[Any], axis: Channels, by_shape: bool = False) -> Layout:
+    """`by_shape` ignores the bounds, as agents of checkpoint formats 1 to 4 do."""
+    shape = tuple(space.shape or ())
     is_grid = isinstance(space, spaces.MultiDiscrete)
     if len(shape) not in (2, 3, 4):
         return None
@@ -29,7 +29,7 @@ def layout_of(space: spaces.Space[Any], channels: Channels) -> Layout:
         first = len(shape) == 3 and shape[0] != shape[1] == shape[2] >= SHORTEST_SIDE
     else:
         first = axis == "first" or (axis == "auto" and channels_come_first(shape[-3:]))
-    if axis != channels:
+    if by_shape:
         return _by_shape(shape, first, is_grid)
     first |= len(shape) == 2
     is_declared = len(shape) == 3 and axis != "auto" and not is_grid

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from reconmem.agents.networks.actions import categories
 from reconmem.agents.networks.layouts import as_planes, layout_of
-from reconmem.agents.settings import Channels
+from reconmem.agents.settings.network import Channels
 from reconmem.envs.wrappers.adapters import flatten_space, leaves
 from reconmem.envs.wrappers.masks import ACTION_MASK, as_allowed, check_mask_size, mask_names
 from reconmem.errors import InputError
@@ -28,11 +28,11 @@ class Part:
     kind: Literal["picture", "grid", "vector", "categories"]
     shape: tuple[int, ...]
 
-    def __init__(self, name: str, space: spaces.Space[Any], channels: Channels) -> None:
+    def __init__(self, name: str, space: spaces.Space[Any], channels: Channels, by_shape: bool = False) -> None:
         self.name, self.space = name, space
         self.raw_shape = raw = tuple(space.shape or ())
         self._check_size(raw)
-        layout = layout_of(space, channels)
+        layout = layout_of(space, channels, by_shape)
         self.channels_first = layout == "first"
         planes = as_planes(np.broadcast_to(0, (1, *raw)), self.channels_first).shape[1:] if layout else ()
         if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
@@ -72,8 +72,8 @@ class Part:
 
 
 class ObservationReader:
-    def __init__(self, space: spaces.Space[Any], channels: Channels) -> None:
-        self.parts = [Part(name, part, channels) for name, part in sorted(leaves(flatten_space(space)))]
+    def __init__(self, space: spaces.Space[Any], channels: Channels, by_shape: bool = False) -> None:
+        self.parts = [Part(name, part, channels, by_shape) for name, part in sorted(leaves(flatten_space(space)))]
         self.masks = mask_names(part.name for part in self.parts)
         self.spatial = [part for part in self.parts if part.kind in ("picture", "grid")]
         self.flat = [part for part in self.parts if part not in self.spatial]
@@ -97,6 +97,10 @@ class ObservationReader:
         if self.masks:
             sizes = (math.prod(part.raw_shape) for part in self.parts if part.name in self.masks)
             check_mask_size(sum(sizes), action_space)
+
+
+def joined(batches: Sequence[Batch]) -> Batch:
+    return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
 
 
 def check_finite(batch: Batch, when: str, envs: Sequence[int] | None = None) -> None:

@@ -1,27 +1,44 @@
 """The networks that turn the controller's conclusion into an action (§2.2.4)."""
 
+from collections.abc import Callable
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from reconmem.memory.encoders.layers import lively_linear
+from reconmem.memory.encoders.layers import high_gain_linear
 
 
-def task_network(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
-    last = nn.Linear(hidden, outputs)
-    with torch.no_grad():
-        last.weight.mul_(0.5)
-        last.bias.zero_()
-    return nn.Sequential(lively_linear(inputs, hidden), nn.ReLU(), last)
+class TaskNetwork(nn.Module):
+    """A normalised layer and a residual one. Its outputs start at 0, so a new agent plays at random."""
+
+    def __init__(self, inputs: int, hidden: int, outputs: int) -> None:
+        super().__init__()
+        self.first = nn.Sequential(high_gain_linear(inputs, hidden), nn.LayerNorm(hidden), nn.ReLU())
+        self.second = high_gain_linear(hidden, hidden)
+        self.last = nn.Linear(hidden, outputs)
+        for parameter in self.last.parameters():
+            nn.init.zeros_(parameter)
+
+    def forward(self, conclusion: Tensor) -> Tensor:
+        hidden = self.first(conclusion)
+        return self.last(hidden + self.second(hidden).relu())
+
+
+def shallow_network(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
+    """That of checkpoint formats 1 to 4."""
+    return nn.Sequential(high_gain_linear(inputs, hidden), nn.ReLU(), nn.Linear(hidden, outputs))
 
 
 class TaskNetworks(nn.Module):
     """Several, of which the conclusion picks one. The choice learns as if it had been a softmax mixture."""
 
-    def __init__(self, count: int, inputs: int, hidden: int, outputs: int) -> None:
+    def __init__(
+        self, count: int, inputs: int, hidden: int, outputs: int, kind: Callable[..., nn.Module] = TaskNetwork
+    ) -> None:
         super().__init__()
-        self.choice = lively_linear(inputs, count)
-        self.networks = nn.ModuleList(task_network(inputs, hidden, outputs) for _ in range(count))
+        self.choice = high_gain_linear(inputs, count)
+        self.networks = nn.ModuleList(kind(inputs, hidden, outputs) for _ in range(count))
 
     def forward(self, conclusion: Tensor) -> Tensor:
         soft = self.choice(conclusion).softmax(-1)

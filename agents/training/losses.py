@@ -6,61 +6,61 @@ from torch import Tensor
 from reconmem.agents.networks import head
 from reconmem.agents.policy import Decision, MemoryPolicy
 from reconmem.agents.settings import PPOSettings
+from reconmem.agents.training.pace import Pace, probability_floor
 from reconmem.agents.training.rollout import Minibatch
+from reconmem.memory.encoders.statistics import OUTLIER
 
 MAX_LOG_RATIO = 10
-IMITATION_WEIGHT = 0.1
+BARRIER = 0.01  # the weight of a penalty on all but extinct actions, which entropy is too weak to revive
+FLOOR_WEIGHT = 2.0
+# The head is drawn to its prior by this much for each unit of surprise, and by a little even where there is none.
+CURIOSITY, LEAST_CURIOSITY = 0.15, 0.001
 
 
 def replay(policy: MemoryPolicy, batch: Minibatch) -> Decision:
     """Run the agent again over `batch`, with the operations that it chose then. This uses up `batch.state`."""
-    return policy.replay(batch.steps.situation, batch.state, batch.steps.operations, batch.steps.actions)
+    steps = batch.steps
+    return policy.replay(steps.situation, batch.state, steps.operations, steps.slots, steps.actions)
 
 
-def step_log_prob(policy: MemoryPolicy, decision: Decision, actions: Tensor, released: bool) -> Tensor:
+def step_log_prob(policy: MemoryPolicy, decision: Decision, actions: Tensor) -> Tensor:
     log_prob = policy.actions.log_prob(decision.distribution, actions)
-    return log_prob + head.log_prob(decision.thought) if released else log_prob
+    return log_prob + head.log_prob(decision.thought) if policy.agent.max_operations else log_prob
 
 
 def ppo_loss(
-    policy: MemoryPolicy, batch: Minibatch, settings: PPOSettings, released: bool
+    policy: MemoryPolicy, batch: Minibatch, settings: PPOSettings, pace: Pace, steps: int
 ) -> tuple[Tensor, dict[str, float]]:
-    """Return the loss, and its parts under Stable-Baselines3's names."""
-
-    def mean(values: Tensor) -> Tensor:
-        return (values * batch.weights).sum()
-
+    """Return the loss, and its parts under Stable-Baselines3's names. `settings` are resolved for the run's `steps`."""
     decision = replay(policy, batch)
-    log_ratio = step_log_prob(policy, decision, batch.steps.actions, released) - batch.steps.log_prob
+    log_ratio = step_log_prob(policy, decision, batch.steps.actions) - batch.steps.log_prob
     log_ratio = log_ratio.clamp(-MAX_LOG_RATIO, MAX_LOG_RATIO)
     ratio = log_ratio.exp()
     clipped = ratio.clamp(1 - settings.clip_range, 1 + settings.clip_range)
     value = decision.value
     if settings.clip_range_vf is not None:
         value = value.clamp(batch.steps.value - settings.clip_range_vf, batch.steps.value + settings.clip_range_vf)
-    parts = {
-        "policy_gradient_loss": -mean(torch.minimum(ratio * batch.advantages, clipped * batch.advantages)),
-        "value_loss": mean(((value - batch.returns) / policy.critic.deviation).square()),
-        "entropy_loss": -mean(policy.actions.entropy(decision.distribution)),
-        "barrier_loss": mean(policy.actions.barrier(decision.distribution)),
-        "agent_penalty": mean(decision.thought.penalty),
-        "approx_kl": mean(ratio - 1 - log_ratio),
-        "clip_fraction": mean(ratio != clipped),
+    # The critic's error, and the part of it that came after the step, where 1 is that of a task far from solved.
+    errors = torch.stack([batch.returns - batch.steps.value, batch.later_errors])
+    surprise, later_surprise = (errors.abs() / pace.largest_unit).clamp(max=OUTLIER)
+    # A step that pays nothing now, before an outcome that is not yet understood, may be a chance to find something out.
+    # What that costs would kill the choice off before what it reveals has been learned, so it keeps a floor.
+    may_inform = later_surprise.clamp(max=1) * (batch.steps.reward == 0)
+    shortfall = policy.actions.shortfall(decision.distribution, pace.stake * probability_floor(steps))
+    parts = {  # each with its weight
+        "policy_gradient_loss": (-torch.minimum(ratio * batch.advantages, clipped * batch.advantages), 1),
+        "value_loss": (((value - batch.returns) / policy.critic.deviation).square(), settings.vf_coef),
+        "entropy_loss": (-policy.actions.entropy(decision.distribution), pace.stake * (settings.ent_coef or 0)),
+        "barrier_loss": (policy.actions.barrier(decision.distribution), pace.stake * BARRIER),
+        "floor_loss": (may_inform * shortfall, FLOOR_WEIGHT),
+        "agent_penalty": (decision.thought.penalty, 1),
+        "approx_kl": ((ratio - 1 - log_ratio).detach(), 0),
+        "clip_fraction": ((ratio != clipped).float(), 0),
     }
-    weights = {
-        "policy_gradient_loss": 1.0,
-        "value_loss": settings.vf_coef,
-        "entropy_loss": settings.ent_coef or 0.0,
-        "barrier_loss": settings.barrier_coef,
-        "agent_penalty": 1.0,
-        "head_entropy_loss": settings.head_ent_coef,
-        "head_barrier_loss": settings.barrier_coef,
-        "head_imitation_loss": IMITATION_WEIGHT,
-    }
-    if policy.agent.max_operations and released:
-        parts["head_entropy_loss"] = -mean(head.entropy(decision.thought))
-        parts["head_barrier_loss"] = mean(head.barrier(decision.thought))
-    elif policy.agent.max_operations:
-        parts["head_imitation_loss"] = mean(head.imitation_loss(decision.thought))
-    loss = torch.stack([weight * parts[name] for name, weight in weights.items() if name in parts]).sum()
-    return loss, {name: part.item() for name, part in {**parts, "loss": loss}.items()}
+    if policy.agent.max_operations:
+        # Where outcomes still surprise, the head keeps reading. Elsewhere a read must earn its cost.
+        parts["head_prior_loss"] = (LEAST_CURIOSITY + CURIOSITY * surprise) * head.divergence(decision.thought), 1
+        parts["head_cost_loss"] = head.reluctance(decision.thought), settings.operation_cost
+    means = torch.stack([values for values, _ in parts.values()]).flatten(1) @ batch.weights.flatten()
+    loss = means @ means.new_tensor([weight for _, weight in parts.values()])
+    return loss, dict(zip(parts, means.tolist(), strict=True)) | {"loss": loss.item()}

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-MUON_GAIN = 3.0  # Muon's steps are this many times the size of Adam's,
+MUON_GAIN = 3  # Muon's steps are this many times the size of Adam's,
 ADAM_STEP = 0.2  # which on a noisy gradient move each weight by about this share of the learning rate
 NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 
@@ -30,11 +30,16 @@ class MuonAdam(torch.optim.Adam):
     Both keep Adam's state, so a run can change from one to the other.
     """
 
-    def __init__(self, named_parameters: Iterable[tuple[str, Tensor]], muon: bool) -> None:
+    def __init__(self, named_parameters: Iterable[tuple[str, Tensor]], muon: bool, narrowest: int = 3) -> None:
+        """Matrices with a side under `narrowest` stay with Adam, and so do output layers, named `last`."""
         trainable = {name: parameter for name, parameter in named_parameters if parameter.requires_grad}
         super().__init__(trainable.values(), eps=1e-7, fused=True)
         self.param_groups[0]["muon"] = [
-            muon and "weight" in name and parameter.dim() == 2 and min(parameter.shape) > 2
+            muon
+            and "weight" in name
+            and parameter.dim() == 2
+            and min(parameter.shape) >= narrowest
+            and "last" not in name
             for name, parameter in trainable.items()
         ]
 

@@ -10,8 +10,7 @@ from stable_baselines3.common.logger import Image, Logger
 from torch import Tensor
 
 from reconmem.agents import pictures
-from reconmem.agents.models.base import OPERATIONS, OUTPUT, Agent
-from reconmem.agents.models.reconstructive import ReadRecord, ReconstructiveAgent, ReconstructiveState
+from reconmem.agents.models.base import OPERATIONS, OUTPUT, Agent, ReadRecord
 from reconmem.agents.networks import head
 from reconmem.agents.policy import MemoryPolicy
 from reconmem.agents.training.rollout import Rollout
@@ -23,39 +22,36 @@ TimedReads = list[tuple[int, ReadRecord]]
 
 
 @contextmanager
-def recording_reads(agent: Agent, time: int, reads: TimedReads) -> Iterator[None]:
-    if not isinstance(agent, ReconstructiveAgent):
-        yield
-        return
-    agent.on_read = lambda read: reads.append((time, read))
+def recording_reads(agent: Agent, time: int, reads: TimedReads | None) -> Iterator[None]:
+    agent.on_read = None if reads is None else lambda read: reads.append((time, read))
     try:
         yield
     finally:
         agent.on_read = None
 
 
-def record_memory_use(logger: Logger, rollout: Rollout, reads: TimedReads) -> None:
-    if not isinstance(rollout.states, ReconstructiveState):
+def record_memory_use(logger: Logger, agent: Agent, rollout: Rollout) -> None:
+    if not agent.max_operations:
         return
     per_step = head.count_operations(rollout.steps.operations).float().mean((0, 1))
-    for name, share in zip(OPERATIONS, per_step / per_step.sum(), strict=True):
-        logger.record(f"head/{name}_share", share.item())
+    for name, share in zip(OPERATIONS, (per_step / per_step.sum()).tolist(), strict=True):
+        logger.record(f"head/{name}_share", share)
     logger.record("head/operations_per_step", per_step[:OUTPUT].sum().item())
 
     entropies = defaultdict(list)
-    for _, read in reads:
+    for _, read in rollout.reads:
         if read.weights is not None:
             entropies[OPERATIONS[read.operation]].append(entropy(read.weights))
     for name, values in entropies.items():
         logger.record(f"memory/{name}_read_entropy", torch.cat(values).mean().item())
-    logger.record("memory/working_occupancy", rollout.states.working.occupancy().mean().item())
-    logger.record("memory/reconstructive_occupancy", rollout.states.traces.catalogue.occupancy().mean().item())
+    for name, ages in agent.ages(rollout.states).items():
+        logger.record(f"memory/{name}_occupancy", ages.sign().float().mean().item())
 
 
-def record_pictures(logger: Logger, policy: MemoryPolicy, rollout: Rollout, reads: TimedReads) -> None:
+def record_pictures(logger: Logger, policy: MemoryPolicy, rollout: Rollout) -> None:
     """For the keys used on the best-paid steps: the scene, the key over it, the reconstruction."""
     candidates = []
-    for time, read in reads:
+    for time, read in rollout.reads:
         if read.code is not None and policy.reader.spatial:
             rewards = rollout.steps.reward[time, read.rows].tolist()
             for env, age, reward, code in zip(read.rows.tolist(), read.best_ages(), rewards, read.code, strict=True):

@@ -6,10 +6,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from reconmem.agents.models.base import State
+from reconmem.agents.models.base import ReadRecord, State
 from reconmem.agents.networks.observations import Batch
 from reconmem.agents.policy import Situation
 from reconmem.agents.trees import tree_index, tree_map, tree_stack
+
+CRITIC_LAMBDA = 0.95
 
 
 class Step(NamedTuple):
@@ -17,12 +19,12 @@ class Step(NamedTuple):
 
     situation: Situation
     operations: Tensor
+    slots: Tensor | None
     actions: Tensor
-    log_prob: Tensor  # of the action and, once the head is released, of its operations too
+    log_prob: Tensor  # of the action and its operations together
     value: Tensor
     reward: Tensor  # the environment's own
     done: Tensor
-    final_value: Tensor  # of the last observation of a truncated episode; otherwise 0
     real: Tensor  # false where a vector environment spent the step on a reset
 
 
@@ -32,6 +34,7 @@ class Minibatch(NamedTuple):
     steps: Step
     advantages: Tensor
     returns: Tensor
+    later_errors: Tensor
     weights: Tensor  # sum to 1; 0 on idle steps and past the end of the rollout
     state: State  # [window, ...], at each window's start
 
@@ -41,13 +44,15 @@ class Rollout:
 
     steps: Step
     states: State  # [window, env, ...]
-    errors: Tensor  # [time, env], one-step temporal-difference errors
-    advantages: Tensor
+    final_values: Tensor  # [time + 1, env], of each truncated episode's last observation or NaN, then the rollout's
+    advantages: Tensor  # [time, env]
     returns: Tensor
+    later_errors: Tensor  # the part of the critic's error that came after the step's own
 
     def __init__(self, window: int) -> None:
         self.window = window
         self.observations: list[Batch] = []
+        self.reads: list[tuple[int, ReadRecord]] = []  # with their times, if they are recorded
         self._steps: list[Step] = []
         self._states: list[State] = []
 
@@ -59,38 +64,41 @@ class Rollout:
     def end_step(self, step: Step) -> None:
         self._steps.append(step)
 
-    def close(self) -> None:
+    def close(self, final_values: Tensor) -> None:
+        self.final_values = final_values
         self.steps, self.states = tree_stack(self._steps), tree_stack(self._states)
         self._steps, self._states = [], []
 
-    def estimate_advantages(self, costs: Tensor, last_value: Tensor, gamma: float, gae_lambda: float) -> None:
-        """Generalised advantage estimation over environment steps. `costs` [time, env] come off the rewards."""
-        steps = self.steps
-        next_value = torch.cat([steps.value[1:], last_value.unsqueeze(0)])
-        self.errors = (
-            steps.reward - costs + gamma * torch.where(steps.done, steps.final_value, next_value) - steps.value
-        )
-        self.advantages = self.errors.clone()
-        for time in reversed(range(len(self.errors) - 1)):
-            self.advantages[time] += gamma * gae_lambda * ~steps.done[time] * self.advantages[time + 1]
-        self.returns = self.advantages + steps.value
+    def estimate_advantages(self, gamma: float, gae_lambda: float) -> None:
+        """Generalised advantage estimation over environment steps.
 
-    def standardise_advantages(self, floor: Tensor) -> None:
-        real = self.advantages[self.steps.real]
-        self.advantages = (self.advantages - real.mean()) / real.std(correction=0).maximum(floor)
+        The critic's targets look far ahead, so that late rewards reach it soon. The actor can then lean on it.
+        """
+        steps = self.steps
+        next_value = torch.cat([steps.value[1:], self.final_values[-1:]])
+        # A truncated episode's last state is never played, so nothing corrects its value. Trusted above that of the
+        # state before, it can grow without limit, and the agent learns to stall until the time is up.
+        final_value = self.final_values[:-1].minimum(steps.value).nan_to_num(0)
+        errors = steps.reward + gamma * torch.where(steps.done, final_value, next_value) - steps.value
+        lambdas = errors.new_tensor([[gae_lambda], [max(gae_lambda, CRITIC_LAMBDA)]])
+        sums, decays = errors.unsqueeze(1).repeat(1, 2, 1), gamma * lambdas * ~steps.done.unsqueeze(1)
+        for time in reversed(range(len(errors) - 1)):
+            sums[time].addcmul_(decays[time], sums[time + 1])
+        self.advantages, self.returns = sums[:, 0], sums[:, 1] + steps.value
+        self.later_errors = sums[:, 1] - errors
 
     def minibatches(self, batch_size: int, generator: torch.Generator | None) -> Iterator[Minibatch]:
         """Every window once, in random order, or in order of time if there is no `generator`."""
-        length, n_envs = self.errors.shape
+        length, n_envs = self.returns.shape
         count = -(-length // self.window) * n_envs
         order = torch.arange(count) if generator is None else torch.randperm(count, generator=generator)
-        for chosen in order.to(self.errors.device).tensor_split(min(count, max(1, length * n_envs // batch_size))):
+        for chosen in order.to(self.returns.device).tensor_split(min(count, max(1, length * n_envs // batch_size))):
             yield self._windows(chosen // n_envs, chosen % n_envs)
 
     def _windows(self, windows: Tensor, envs: Tensor) -> Minibatch:
-        length = len(self.errors)
+        length = len(self.returns)
         times = windows * self.window + torch.arange(min(self.window, length), device=windows.device).unsqueeze(1)
         index = times.clamp(max=length - 1), envs
         real = (times < length) & self.steps.real[index]
-        columns = tree_index((self.steps, self.advantages, self.returns), index)
+        columns = tree_index((self.steps, self.advantages, self.returns, self.later_errors), index)
         return Minibatch(*columns, real / real.sum().clamp(min=1), tree_index(self.states, (windows, envs)))

@@ -17,9 +17,9 @@ class TMaze(MemoryTask):
     """See a cue, pass down a corridor, then turn the way that the cue pointed.
 
     Episode: one cue step, `length` corridor steps and one choice among `arms`. The agent is carried along, so it
-    cannot keep the cue in its position or its timing.
+    cannot keep the cue in its position or its timing. With `late_cue`, the cue comes on any step before the choice.
 
-    Observation: the cue (one-hot, on the first step only), a corridor flag, a junction flag and 4 noise features.
+    Observation: the cue (one-hot, on one step only), a corridor flag, a junction flag and 4 noise features.
     With `distractors`, the noise is drawn afresh from [-1, 1] on each corridor step, so it never repeats;
     otherwise it is 0.
 
@@ -29,13 +29,19 @@ class TMaze(MemoryTask):
     """
 
     def __init__(
-        self, length: int = 100, distractors: bool = False, arms: int = 2, render_mode: str | None = None
+        self,
+        length: int = 100,
+        distractors: bool = False,
+        arms: int = 2,
+        late_cue: bool = False,
+        render_mode: str | None = None,
     ) -> None:
         super().__init__(render_mode)
         check_count("length", length, 0, 10_000_000)
         check_count("arms", arms, 2, len(sprites.SHAPES))
         check_switch("distractors", distractors)
-        self.length, self.distractors, self.arms = length, distractors, arms
+        check_switch("late_cue", late_cue)
+        self.length, self.distractors, self.arms, self.late_cue = length, distractors, arms, late_cue
         self.observation_space = spaces.Box(-1, 1, (arms + 2 + NOISE_FEATURES,), np.float32)
         self.action_space = spaces.Discrete(arms)
         self.action_names = [f"arm {arm}" for arm in range(arms)]
@@ -49,6 +55,7 @@ class TMaze(MemoryTask):
     ) -> tuple[Observation, dict[str, Any]]:
         super().reset(seed=seed)
         self._cue = self._secret_generator(options).integers(self.arms)
+        self._cue_time = self.np_random.integers(self.length + 1) if self.late_cue else 0
         self._time = 0
         return self._observe()
 
@@ -62,7 +69,8 @@ class TMaze(MemoryTask):
 
     def render(self) -> Any:
         """Three cells, lit in turn: the cue's shape, the corridor, the junction."""
-        shown = np.array([[self._time == 0, 0 < self._time <= self.length, self._time == self.length + 1]])
+        is_cue = self._time == self._cue_time
+        shown = np.array([[is_cue, self._time <= self.length and not is_cue, self._time == self.length + 1]])
         return sprites.draw(np.array([[self._cue, 0, 0]]), np.array([[0, 1, 2]]), shown)
 
     def scripted_player(self) -> Player:
@@ -76,7 +84,7 @@ class TMaze(MemoryTask):
 
     def _observe(self) -> tuple[Observation, dict[str, Any]]:
         observation = np.zeros(self.arms + 2 + NOISE_FEATURES, np.float32)
-        if self._time == 0:
+        if self._time == self._cue_time:
             phase, observation[self._cue] = "cue", 1
         elif self._time <= self.length:
             phase, observation[self.arms] = "corridor", 1

@@ -15,6 +15,7 @@ JUDGE_WIDTH = 32
 
 class Eviction(nn.Module, ABC):
     weighs_redundancy = False
+    heeds_reads = False
 
     def __init__(self, features: int = 0) -> None:
         super().__init__()
@@ -58,12 +59,16 @@ class OldestButFirst(Eviction):
 class LeastRecentlyUsed(Eviction):
     """A memory is used when it is written, and when it is a read's best match."""
 
+    heeds_reads = True
+
     def forward(self, bank: "Bank") -> Tensor:
         return bank.idle * (bank.ages.amax(1, keepdim=True) + 1) + bank.ages
 
 
 class LeastWanted(Eviction):
     """Learns to predict from a memory alone how much of a read's weight it will get, and evicts the least wanted."""
+
+    heeds_reads = True
 
     def __init__(self, features: int) -> None:
         super().__init__()
@@ -74,7 +79,8 @@ class LeastWanted(Eviction):
         return -self.judge(bank.embeddings).squeeze(2)
 
     def loss(self, bank: "Bank", rows: Tensor, weights: Tensor) -> Tensor:
-        wanted = self.judge(bank.embeddings[rows]).squeeze(2).masked_fill(bank.ages[rows] == 0, -1e9)
+        embeddings, ages, *_ = bank.select(rows)
+        wanted = self.judge(embeddings).squeeze(2).masked_fill(ages == 0, -1e9)
         return -(weights.detach().mean(1) * wanted.log_softmax(1)).sum(1)
 
 

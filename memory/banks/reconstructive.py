@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from reconmem.memory.banks.addressing import BY_CONTENT, ContentAgeAddressing, Prior
+from reconmem.memory.banks.addressing import BY_CONTENT, Addressing, Prior
 from reconmem.memory.banks.bank import Bank
 from reconmem.memory.banks.consolidation import Consolidation
 from reconmem.memory.banks.eviction import EVICTIONS
@@ -31,12 +31,17 @@ class TraceBank(NamedTuple):
         self.switches[rows, slots] = trace.switches
 
     def fetch(self, rows: Tensor, slots: Tensor) -> Trace:
-        flat = rows * self.units.shape[1] + slots
+        flat = rows % len(self.units) * self.units.shape[1] + slots
         return Trace(self.units.flatten(0, 1).index_select(0, flat), self.switches.flatten(0, 1).index_select(0, flat))
+
+    def unrolled(self, written: Percept, slots: Tensor, forgets: Tensor) -> "TraceBank":
+        """As `Bank.unrolled`."""
+        traces = (torch.cat([held, new.transpose(0, 1)], 1) for held, new in zip(self[1:], written.trace, strict=True))
+        return TraceBank(self.catalogue.unrolled(written.embedding, slots, forgets), *traces)
 
     def newest_units(self, rows: Tensor) -> Tensor:
         """[row, unit], of the last thing seen; 0 if there is none."""
-        found, slots = ((self.catalogue.ages[rows] == 1) & ~self.catalogue.recalled[rows]).max(1)
+        found, slots = ((self.catalogue.ages[rows] == 1) & ~self.catalogue.recalled[rows % len(self.units)]).max(1)
         return self.fetch(rows, slots).units.where(found.unsqueeze(1), 0)
 
 
@@ -66,6 +71,11 @@ class Mechanisms:
     consolidate_after: int | None = None
     consolidation: Consolidation = field(default_factory=Consolidation)
 
+    @property
+    def unrolls(self) -> bool:
+        """Whether a window's reads can be made at once. The rest change the bank, or need all of it for each row."""
+        return self.selection in ("content", "recency") and not (self.writes_back or self.consolidate_after)
+
 
 class ReconstructiveMemory(nn.Module):
     """A selection weights the slots. The `recalled` best are reconstructed, re-encoded and mixed by weight.
@@ -88,7 +98,7 @@ class ReconstructiveMemory(nn.Module):
         self.shared = encoder, keys  # in a tuple, so that their owner alone registers them
         self.capacity, self.mechanisms = capacity, mechanisms
         self.recalled = 1 if mechanisms.selection == "iterative" else min(recalled, capacity)
-        self.addressing = ContentAgeAddressing(context_size, encoder.embedding_size, capacity, [by_content])
+        self.addressing = Addressing(context_size, encoder.embedding_size, capacity, [by_content])
         self.selection = SELECTIONS[mechanisms.selection]()
         self.eviction = EVICTIONS[mechanisms.eviction](encoder.embedding_size)
         if mechanisms.imagines:  # lets the controller ask each memory for another part
@@ -104,13 +114,15 @@ class ReconstructiveMemory(nn.Module):
             torch.zeros(batch, self.capacity, sum(encoder.switch_counts), dtype=torch.int32, device=device),
         )
 
-    def write(self, bank: TraceBank, percept: Percept) -> None:
+    def write(self, bank: TraceBank, percept: Percept) -> Tensor:
+        """Returns the slot [batch] that it took."""
         slots = bank.catalogue.write(percept.embedding, self.eviction)
         bank.put(torch.arange(len(slots), device=slots.device), slots, percept.trace)
         if self.mechanisms.consolidate_after:
-            rows, slots = (bank.catalogue.ages == self.mechanisms.consolidate_after + 1).nonzero(as_tuple=True)
+            rows, due = (bank.catalogue.ages == self.mechanisms.consolidate_after + 1).nonzero(as_tuple=True)
             if len(rows):
-                bank.put(rows, slots, self.mechanisms.consolidation(self.shared[0], bank.fetch(rows, slots)))
+                bank.put(rows, due, self.mechanisms.consolidation(self.shared[0], bank.fetch(rows, due)))
+        return slots
 
     def write_back(self, bank: TraceBank, reconstruction: Reconstruction) -> None:
         rows, percept = reconstruction
@@ -132,7 +144,7 @@ class ReconstructiveMemory(nn.Module):
             self.addressing,
             context,
             present,
-            Bank(*(part.index_select(0, rows) for part in bank.catalogue)),
+            bank.catalogue.select(rows),
             key=lambda: keys(keys.aim(request, encoder, seen(), cue)),
             units=lambda: bank.units[rows],
         )

@@ -6,14 +6,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from reconmem.memory.banks.addressing import ContentAgeAddressing, cosine_similarity
+from reconmem.memory.banks.addressing import Addressing, cosine_similarity
 from reconmem.memory.banks.bank import Bank
 
 
 class Query(NamedTuple):
     """Each tensor has only the rows that read."""
 
-    addressing: ContentAgeAddressing
+    addressing: Addressing
     context: Tensor  # [row, context]
     present: Tensor  # [row, feature], the embedding of what is seen now
     catalogue: Bank
@@ -47,7 +47,7 @@ class ByActivation(Selection):
         key = query.key()
         cosines = cosine_similarity((key - key.mean(1, keepdim=True)).unsqueeze(1), units)
         _, timing = query.addressing.steer(query.context)
-        return query.addressing.weigh(cosines, timing, query.catalogue.ages).squeeze(1)
+        return query.addressing.weigh(query.addressing.strength * cosines, timing, query.catalogue.ages).squeeze(1)
 
 
 class ByRecency(Selection):

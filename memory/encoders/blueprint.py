@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import torch
 from torch import nn
 
-from reconmem.errors import InputError
+from reconmem.errors import InputError, check_range
 from reconmem.memory.encoders.stages import Shape, Stage, output_shape, stacked
 
 _WINDOW = ("kernel_size", "stride", "padding")
@@ -20,6 +20,7 @@ ARGUMENTS: dict[type[nn.Module], tuple[str, ...]] = {
     nn.AdaptiveAvgPool2d: ("output_size",),
     nn.Flatten: ("start_dim", "end_dim"),
 }
+MAX_LAYERS = 1000
 KINDS = {kind.__name__: kind for kind in ARGUMENTS}
 POOLINGS = (nn.MaxPool2d, nn.AvgPool2d, nn.AdaptiveMaxPool2d, nn.AdaptiveAvgPool2d)
 
@@ -57,7 +58,8 @@ def blueprint_stages(text: str, input_shape: Shape) -> list[Stage]:
     """A stage ends, with any ReLUs that follow, after each pooling, stride or linear layer, and before a flattening."""
     groups: list[list[nn.Module]] = [[]]
     shape, is_whole = input_shape, False
-    for name, arguments in json.loads(text):
+    check_range("the number of the encoder's layers", len(layers := json.loads(text)), 1, MAX_LAYERS)
+    for name, arguments in layers:
         values = {key: arguments[key] for key in ARGUMENTS[KINDS[name]]}
         module = KINDS[name](**{key: tuple(each) if isinstance(each, list) else each for key, each in values.items()})
         if groups[-1] and not isinstance(module, nn.ReLU) and (is_whole or isinstance(module, nn.Flatten)):

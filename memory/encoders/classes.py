@@ -1,4 +1,4 @@
-"""Teach a given network new classes, which changes how it recalls old traces (§2.1.2, §3)."""
+"""Teach a pretrained network new classes, which changes how it recalls old traces (§2.1.2, §3)."""
 
 import torch
 import torch.nn.functional as F

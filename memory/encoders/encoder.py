@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from reconmem.memory.encoders.layers import ConvLayer, DenseLayer, TiedLayer
-from reconmem.memory.encoders.statistics import Standardiser, Whitener
+from reconmem.memory.encoders.statistics import Standardiser, Unchanged, Whitener
 
 LARGEST_UNPOOLED_SIDE = 11
 LARGEST_TOP_SIDE = 4
@@ -37,6 +37,8 @@ class Branch(nn.Module):
     Its `top` is the last layer that has places, if any has. That layer gives the embedding.
     """
 
+    is_raw = False  # whether it passes its input on, with no filters
+    learns = True  # from the environment's observations
     centre: Tensor
     spread: Tensor
 
@@ -121,9 +123,10 @@ class Encoder(nn.Module):
         self.embedding_size = sum(shape[0] for shape in tops)
         self.map_shapes = [shape for shape in tops if len(shape) > 1]  # the pictures' top layers
         self.layout_size = sum(map(math.prod, self.map_shapes))
-        self.seen_statistics = Whitener(self.embedding_size)
+        self.is_raw = all(branch.is_raw for branch in branches)
+        self.seen_statistics = Unchanged() if self.is_raw else Whitener(self.embedding_size)
         self.layout_statistics = Standardiser(self.layout_size)
-        self.recalled_statistics = Whitener(self.embedding_size)
+        self.recalled_statistics = Unchanged() if self.is_raw else Whitener(self.embedding_size)
         self.register_buffer("pretrained", torch.tensor(False))
 
     @classmethod

@@ -8,10 +8,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 GAIN = 3.0
+CODE_LENGTH, CODE_DEVIATION = 3.0, 0.15  # of a block, and of the weights that read it
 CENTRE_TAP, OUTER_TAP = 10.0, 0.1
 
 
-def lively_linear(inputs: int, outputs: int, bias: bool = True) -> nn.Linear:
+def high_gain_linear(inputs: int, outputs: int, bias: bool = True) -> nn.Linear:
     """A layer with weights of variance 3 / inputs, nine times torch's own.
 
     A stack of torch's all but silences a signal, and then takes long to learn how two signals interact.
@@ -19,6 +20,13 @@ def lively_linear(inputs: int, outputs: int, bias: bool = True) -> nn.Linear:
     layer = nn.Linear(inputs, outputs, bias)
     with torch.no_grad():
         layer.weight *= GAIN
+    return layer
+
+
+def code_linear(inputs: int, outputs: int) -> nn.Linear:
+    """A layer for blocks of a fixed length, such as one-hot codes. Its weights do not shrink as the blocks widen."""
+    layer = nn.Linear(inputs, outputs, bias=False)
+    nn.init.normal_(layer.weight, std=CODE_DEVIATION)
     return layer
 
 

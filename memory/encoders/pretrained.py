@@ -23,7 +23,7 @@ def design(network: Network) -> str:
     return blueprint(network) if isinstance(network, nn.Module) else network
 
 
-def given_parameters(network: Network, weights: AnyPath | None) -> list[Tensor]:
+def pretrained_parameters(network: Network, weights: AnyPath | None) -> list[Tensor]:
     if isinstance(network, str) and network in NETWORKS:
         return published_parameters(network, weights)
     if weights or not isinstance(network, nn.Module):
@@ -31,11 +31,13 @@ def given_parameters(network: Network, weights: AnyPath | None) -> list[Tensor]:
     return blueprint_parameters(network)
 
 
-class GivenBranch(Branch):
+class PretrainedBranch(Branch):
     """Takes pixels from 0 to 255. A user's network gets them from 0 to 1, and a published one as it was trained.
 
     It keeps the first `depth` layers, or all. Its weights are zeros until `take`.
     """
+
+    learns = False
 
     def __init__(self, design: str, input_shape: Shape, depth: int | None = None, cache_bytes: int = 0) -> None:
         with torch.device("meta"):  # there is no point in drawing random weights

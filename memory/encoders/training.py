@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from reconmem.memory.encoders.encoder import Encoder
 from reconmem.memory.encoders.keys import FactorisedKey
-from reconmem.memory.encoders.pretrained import GivenBranch
+from reconmem.memory.encoders.pretrained import PretrainedBranch
 
 BATCH = 64
 LEARNING_RATE = 6e-3
@@ -33,14 +33,15 @@ def pretrain(
 ) -> dict[str, float]:
     """Train `encoder` on `inputs` (one [sample, ...] tensor a branch), fit its statistics and freeze it.
 
-    A given network stays as it is. Returns the last losses.
+    A pretrained network stays as it is. Returns the last losses.
     """
     for branch, samples in zip(encoder.branches, inputs, strict=True):
         branch.fit_input(samples)
-    if any(isinstance(branch, GivenBranch) for branch in encoder.branches):
-        labelled = None  # the labels are of what a given network sees
+    if any(isinstance(branch, PretrainedBranch) for branch in encoder.branches):
+        labelled = None  # the labels are of what a pretrained network sees
     losses = _train(encoder, inputs, labelled, updates, LEARNING_RATE, generator, progress)
-    fit_statistics(encoder, _draw(inputs, STATISTICS_SAMPLES, generator, encoder), generator)
+    if not encoder.is_raw:
+        fit_statistics(encoder, _draw(inputs, STATISTICS_SAMPLES, generator, encoder), generator)
     encoder.pretrained.fill_(True)
     return losses
 
@@ -61,12 +62,13 @@ def _train(
     generator: torch.Generator,
     progress: Callable[[range], Iterable[int]],
 ) -> dict[str, float]:
-    learned = [index for index, branch in enumerate(whole.branches) if not isinstance(branch, GivenBranch)]
+    learned = [index for index, branch in enumerate(whole.branches) if branch.learns]
     if not learned:
         return {}
     encoder, inputs = Encoder([whole.branches[index] for index in learned]), [inputs[index] for index in learned]
     parameters: list[Tensor] = list(encoder.requires_grad_(True).parameters())
     if labelled is not None:
+        labelled = labelled._replace(inputs=[labelled.inputs[index] for index in learned])
         sizes = encoder.embedding_size, labelled.classes.shape[1]
         classifier = nn.utils.skip_init(nn.Linear, *sizes, device=parameters[0].device)
         for parameter in classifier.parameters():

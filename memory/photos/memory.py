@@ -19,7 +19,7 @@ from reconmem.memory.encoders.classes import learn_classes
 from reconmem.memory.encoders.encoder import Encoder, Trace
 from reconmem.memory.encoders.keys import pattern
 from reconmem.memory.encoders.networks import NETWORKS, published_digest
-from reconmem.memory.encoders.pretrained import GivenBranch, Network, design, given_parameters
+from reconmem.memory.encoders.pretrained import Network, PretrainedBranch, design, pretrained_parameters
 from reconmem.memory.photos import keys as photo_keys
 from reconmem.memory.photos import sizes
 from reconmem.memory.photos import store as photo_store
@@ -64,13 +64,13 @@ class PhotoMemory:
             check_choice("encoder", encoder, NETWORKS)
         sizes.outline(design(encoder), size)
         self._build(design(encoder), size, consolidation, device)
-        self.branch.take(given_parameters(encoder, weights))
+        self.branch.take(pretrained_parameters(encoder, weights))
         self.has_own_weights = not isinstance(encoder, str) or weights is not None
         self.weights_digest = published_digest(encoder, weights) if isinstance(encoder, str) else ""
 
     def _build(self, design: str, size: int, consolidation: Consolidation, device: torch.device | str) -> None:
         self.design, self.size, self.consolidation, self.device = design, size, consolidation, torch.device(device)
-        self.branch = GivenBranch(design, (3, size, size))
+        self.branch = PretrainedBranch(design, (3, size, size))
         self.encoder = Encoder([self.branch]).to(device)
         self.shapes = [layer.shape for layer in self.branch.layers]  # channels first
         self.entries: dict[str, Entry] = {}  # oldest first
@@ -90,8 +90,8 @@ class PhotoMemory:
     ) -> list[str]:
         """Returns the name that each picture is under. One that is already stored is not encoded again.
 
-        A picture replaces any other of its name, but those of `read_folder` and `read_video` replace only what came
-        from the same file. If their name is taken, they get a longer one.
+        A picture replaces any other of its name, but those of `read_folder` and `read_video` replace nothing. If their
+        name is taken, they get a longer one.
         """
         names, waiting, batch = [], dict[str, Entry](), dict[str, Pixels]()
         known = ChainMap(waiting, self.entries)
@@ -238,7 +238,7 @@ class PhotoMemory:
             raise InputError(f"{path} was stored with other weights than {weights or 'those of the hub'}")
         with photo_store.PHOTOS.interpreting(path):
             memory._build(saved.design, saved.size, saved.consolidation, device)
-            memory.branch.take(saved.weights or given_parameters(saved.design, weights))
+            memory.branch.take(saved.weights or pretrained_parameters(saved.design, weights))
         memory.entries, memory.has_own_weights = saved.entries, bool(saved.weights)
         memory.weights_digest = saved.weights_digest
         return memory
@@ -273,12 +273,10 @@ class PhotoMemory:
 
 
 def _free_name(wanted: Name, digest: str, entries: Mapping[str, Entry]) -> str:
-    """The first that is unused, or that holds this very file, or this picture from before its folder moved."""
+    """The first that is unused, or that holds this picture from this file, or from before its folder moved."""
 
     def is_free(entry: Entry | None) -> bool:
-        if entry is None or entry.source == wanted.source:
-            return True
-        return entry.digest == digest and (entry.deleted or not entry.source)
+        return entry is None or (entry.digest == digest and (entry.source in (wanted.source, "") or entry.deleted))
 
     return next(name for name in wanted.alternatives() if is_free(entries.get(name)))
 
@@ -288,5 +286,5 @@ def _was_made_with(saved: photo_store.Saved, weights: AnyPath | None) -> bool:
         return False
     if saved.weights_digest or not saved.weights:
         return published_digest(saved.design, weights) == saved.weights_digest
-    pairs = zip(saved.weights, given_parameters(saved.design, weights), strict=True)
+    pairs = zip(saved.weights, pretrained_parameters(saved.design, weights), strict=True)
     return all(own.shape == given.shape and torch.allclose(own, given, atol=1e-5) for own, given in pairs)

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from reconmem.memory.encoders.pretrained import GivenBranch
+from reconmem.memory.encoders.pretrained import PretrainedBranch
 
 OCTAVES = 4  # the picture is a sum of ever coarser ones, so that broad areas settle as fast as edges
 OCTAVE_GAIN = 1.5
@@ -16,7 +16,7 @@ STEP = 0.75  # of the picture's contrast
 ROUGHNESS_PENALTY = 0.02  # for each layer up: a higher layer says less about the pixels
 
 
-def refine(branch: GivenBranch, layer: int, units: Tensor, key: Tensor, steps: int) -> Tensor:
+def refine(branch: PretrainedBranch, layer: int, units: Tensor, key: Tensor, steps: int) -> Tensor:
     """The normalised picture whose `layer` is nearest `units`, weighted by `key`. Both are [batch, *layer's shape]."""
     channels, *size = branch.input_shape
     sizes = [[max(1, side >> octave) for side in size] for octave in reversed(range(OCTAVES))]

@@ -11,7 +11,7 @@ from reconmem.archive import AnyPath
 from reconmem.errors import InputError, check_range
 from reconmem.memory.encoders.layers import TiedLayer
 from reconmem.memory.encoders.networks import NETWORKS
-from reconmem.memory.encoders.pretrained import GivenBranch
+from reconmem.memory.encoders.pretrained import PretrainedBranch
 from reconmem.memory.encoders.stages import Stage
 
 MAX_SIZE = 1024
@@ -21,13 +21,13 @@ MAX_FEATURES = 2**13  # the encoder keeps matrices of this many squared
 CHUNK_BYTES = 2**20
 
 
-def outline(design: str, size: int) -> GivenBranch:
+def outline(design: str, size: int) -> PretrainedBranch:
     """The encoder's shapes, with no storage behind them."""
     check_range("size", size, 1, MAX_SIZE, whole=True)
     if design not in NETWORKS:
         check_range("the encoder's count of modules", design.count("{"), 1, MAX_MODULES)
     with torch.device("meta"):
-        branch = GivenBranch(design, (3, size, size))
+        branch = PretrainedBranch(design, (3, size, size))
     maps = (shape for stage in branch.modules() if isinstance(stage, Stage) for shape in stage.input_shapes)
     units = max(*map(math.prod, maps), sum(math.prod(layer.shape) for layer in branch.layers))
     check_range("the encoder's count of units for one picture", units, 1, MAX_UNITS)
@@ -35,7 +35,7 @@ def outline(design: str, size: int) -> GivenBranch:
     return branch
 
 
-def check_weights(design: str, branch: GivenBranch, weights: Sequence[Tensor]) -> None:
+def check_weights(design: str, branch: PretrainedBranch, weights: Sequence[Tensor]) -> None:
     is_from_hub = design in NETWORKS and not weights
     if not is_from_hub and [each.shape for each in weights] != [each.shape for each in branch.parameters()]:
         raise ValueError("its weights do not fit its encoder")

@@ -23,9 +23,12 @@ from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import VecEnv
 
 from reconmem.agents.evaluation import Scorekeeper, seed_unseen_episodes
+from reconmem.agents.ppo import MemoryPPO
+from reconmem.agents.relay import RewardRelay
 from reconmem.scripts import train
 from reconmem.scripts.runs.arena import Arena
 from reconmem.scripts.runs.config import RunConfig
+from reconmem.scripts.runs.ending import Ending
 from reconmem.scripts.runs.evaluations import SELECTION_SEED
 
 TUNED_PEER, DEFAULT_PEER = PEERS = "recurrent-ppo", "recurrent-ppo-default"
@@ -68,7 +71,7 @@ class Curve(BaseCallback):
         super().__init__()
         self.config, self.arena, self.score, self.began = arena.config, arena, score, began
         self.points: list[dict[str, float]] = []
-        self.due, self.solved_in_a_row, self.preparation = 1.0, 0, 0.0
+        self.due, self.preparation, self.ending = 1.0, 0.0, Ending(self.config)
         self.waiting = False  # for `learn` to return, and free the environment
 
     @property
@@ -87,7 +90,7 @@ class Curve(BaseCallback):
 
     def _on_step(self) -> bool:
         has_time = self.seconds < 60 * (self.config.minutes or np.inf) or not self.preparation
-        return has_time and self.solved_in_a_row < 2 and not self.waiting
+        return has_time and not self.ending.reason and not self.waiting
 
     def _on_rollout_start(self) -> None:
         if self.config.eval_episodes and self.model.num_timesteps >= self.due:
@@ -96,11 +99,10 @@ class Curve(BaseCallback):
                 self._add_point()
 
     def _add_point(self) -> None:
-        steps, seconds, solved_at = self.model.num_timesteps, self.seconds, self.config.solved_at
+        steps, seconds = self.model.num_timesteps, self.seconds
         score, self.waiting = self.score(), False
         self.points.append({"steps": steps, "seconds": seconds, "mean_return": score.mean_return})
-        passed = solved_at is not None and score.mean_return >= solved_at
-        self.solved_in_a_row = self.solved_in_a_row + 1 if passed else 0
+        self.ending.note(steps, score.mean_return)
         self.due = max(CURVE_GROWTH * steps, steps + score.steps)
         self.began = time.monotonic() - seconds
 
@@ -161,6 +163,7 @@ def _score(
         env = shown(copies)
         seed_unseen_episodes(env, seed)
         keeper = Scorekeeper(env, episodes, job.max_steps)
+        env = RewardRelay(env, arena.model) if isinstance(arena.model, MemoryPPO) else env
         observation: Any = env.reset()
         state, starts = None, np.ones(env.num_envs, bool)
         while keeper.remaining.any():

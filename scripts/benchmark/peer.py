@@ -16,7 +16,7 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 from torch import Tensor, nn
 
 from reconmem.agents.networks.observations import ObservationReader
-from reconmem.agents.settings import MAX_ENVS
+from reconmem.agents.settings.training import MAX_ENVS
 from reconmem.envs.factory import make_vec_env, training_env
 from reconmem.envs.wrappers.adapters import flatten_observation, leaves
 from reconmem.errors import InputError, check_range, unknown

@@ -16,7 +16,9 @@ import tomli_w
 import tyro
 
 from reconmem.agents.settings import AgentSettings, PPOSettings
-from reconmem.errors import InputError, check_range, unknown
+from reconmem.agents.settings.effects import foreign_settings
+from reconmem.agents.settings.keywords import unknown_setting
+from reconmem.errors import InputError, check_range
 from reconmem.scripts.runs import migrations
 
 DEFAULT_ENV = "reconmem/CuedRecall-v0"
@@ -26,18 +28,20 @@ NONE = "None"  # as on the command line, since TOML has no such value
 
 
 @dataclass(frozen=True)
-class RunConfig:
+class RunOptions:
+    """What most runs set."""
+
     env: tyro.conf.Suppress[str] = DEFAULT_ENV
     env_kwargs: tyro.conf.Suppress[dict[str, Any]] = field(default_factory=dict)
     easier: tyro.conf.Suppress[list[dict[str, Any]]] = field(default_factory=list)  # mixed into training alone
     agent: str = "reconstructive"
     """reconstructive, ntm, ntm1, lstm or mlp."""
     steps: int | None = None
-    """Environment steps in the whole run. With neither this nor --minutes, the environment's preset applies."""
+    """Environment steps in the whole run. With no limit, it ends when it is solved or no longer improving."""
     minutes: float | None = None
     """Time for the whole run, pre-training included. With --steps too, the run ends at the first limit."""
     solved_at: float | None = None
-    """Stop early, once two evaluations in a row have at least this mean return."""
+    """Stop early, once two evaluations in a row have this mean return. With no limit, the spec's reward_threshold."""
     seed: int = 0
     device: str = "auto"
     """auto, cpu or cuda."""
@@ -49,6 +53,10 @@ class RunConfig:
     """Episodes in each evaluation, or as many as training has had time for. With 0, there are none."""
     checkpoint_seconds: float = 30.0
     """Time between checkpoints."""
+
+
+@dataclass(frozen=True)
+class RunConfig(RunOptions):
     network: AgentSettings = field(default_factory=AgentSettings)
     training: PPOSettings = field(default_factory=PPOSettings)
 
@@ -113,24 +121,36 @@ def from_toml(value: Any, annotation: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() and int in kinds else value
 
 
-def matching_tables(presets: Traversable, *names: str) -> list[dict[str, Any]]:
-    """Those of a TOML file whose headings match any of `names`. A heading is patterns, with " or " between them."""
-    return [
-        values
-        for heading, values in tomllib.loads(presets.read_text("utf-8")).items()
-        if any(fnmatch.fnmatchcase(name, pattern) for name in names for pattern in heading.split(" or "))
-    ]
+def matching_tables(presets: Traversable, name: str) -> list[dict[str, Any]]:
+    """Those of a TOML file whose headings, which are patterns, match `name`."""
+    tables = tomllib.loads(presets.read_text("utf-8"))
+    return [values for pattern, values in tables.items() if fnmatch.fnmatchcase(name, pattern)]
 
 
-def preset(env_id: str, options: Iterable[str] = (), agent: str = RunConfig.agent) -> RunConfig:
+def preset(env_id: str, options: Iterable[str] = ()) -> RunConfig:
     """The defaults for an environment: every table in presets.toml whose pattern matches its id, in order.
 
-    With a `folder` among its options it is another task, and " with a folder" follows the id. A table that ends
-    in " for AGENT" is for that agent alone.
+    With a `folder` among its options it is another task, and " with a folder" follows the id.
     """
     config = RunConfig(env=env_id)
     task = config.env_name + " with a folder" * (config.env_name.startswith("reconmem/") and "folder" in options)
-    return functools.reduce(updated, matching_tables(PRESETS, task, f"{task} for {agent}"), config)
+    return functools.reduce(updated, matching_tables(PRESETS, task), config)
+
+
+def inherited(config: RunConfig) -> list[str]:
+    """The settings that have their preset's values. The user did not ask for those, so they need have no effect."""
+    base = preset(config.env, config.env_kwargs)
+    own = vars(config.network) | vars(config.training)
+    return [name for name, value in (vars(base.network) | vars(base.training)).items() if own[name] == value]
+
+
+def for_agent(values: dict[str, Any], agent: str) -> dict[str, Any]:
+    """A file's `values` for an `agent` that it does not name, without the settings that only other agents have."""
+    foreign = () if values.get("agent") == agent else foreign_settings(agent)
+    tables = values.keys() & {"network", "training"}
+    return values | {
+        table: {name: value for name, value in values[table].items() if name not in foreign} for table in tables
+    }
 
 
 def updated(settings: Any, values: Mapping[str, Any]) -> Any:
@@ -139,7 +159,7 @@ def updated(settings: Any, values: Mapping[str, Any]) -> Any:
     changes: dict[str, Any] = dict.fromkeys(("steps", "minutes") if values.keys() & {"steps", "minutes"} else ())
     for name, value in values.items():
         if name not in known:
-            raise _misplaced(name, settings) or unknown("setting", name, known)
+            raise _misplaced(name, settings) or unknown_setting(name, known)
         if dataclasses.is_dataclass(getattr(settings, name)):
             if not isinstance(value, Mapping):
                 raise InputError(f"{name} must be a table, not {value!r}")

@@ -10,6 +10,7 @@ from reconmem.errors import InputError
 from reconmem.scripts.console import console
 from reconmem.scripts.runs.arena import Arena
 from reconmem.scripts.runs.callbacks import Checkpoints, RunCallback
+from reconmem.scripts.runs.ending import Ending
 
 SELECTION_SEED = 2**31  # not `reconmem eval`'s default, so the best agent is not scored on the episodes that chose it
 EVALUATION_SPACING = 3  # training takes at least this many steps for each one that evaluation takes
@@ -17,7 +18,7 @@ SHORTEST_CUT = 1000  # steps of an episode; all that it gets until training has 
 
 
 class Evaluations(RunCallback):
-    """Scores the agent as `reconmem eval` does, logs `eval/` curves, keeps the best agent, and ends a solved run."""
+    """Scores the agent as `reconmem eval` does, logs `eval/` curves, keeps the best agent, and ends the run."""
 
     def __init__(self, model: MemoryPPO, arena: Arena, checkpoints: Checkpoints) -> None:
         super().__init__()
@@ -27,15 +28,10 @@ class Evaluations(RunCallback):
         self.waiting = False  # for `learn` to return, and free the environment
         self.best_return = -math.inf
         self.best_was_whole: bool | None = None  # whether it was scored on whole episodes; None if it is yet to be
-        self.solved_in_a_row = 0
-
-    @property
-    def solved(self) -> bool:
-        """One evaluation can be lucky."""
-        return self.solved_in_a_row >= 2
+        self.ending = Ending(self.config, model.num_timesteps)
 
     def _on_step(self) -> bool:
-        return not (self.solved or self.waiting)
+        return not (self.ending.reason or self.waiting)
 
     def _on_rollout_start(self) -> None:
         if self.config.eval_episodes and self.model.num_timesteps >= self.due:
@@ -58,8 +54,8 @@ class Evaluations(RunCallback):
             self.best_return = result.mean_return
             description, tensors = snapshot.describe(model)
             CHECKPOINT.write(self.best_path, description | {"mean_return": result.mean_return}, tensors)
-        passed = is_whole and config.solved_at is not None and result.mean_return >= config.solved_at
-        self.solved_in_a_row = self.solved_in_a_row + 1 if passed else 0
+        error, stake = result.std_return / result.episodes**0.5, model.pace.stake if model.pace.peak else 1.0
+        self.ending.note(model.num_timesteps, result.mean_return, error, stake, is_whole)
         spent = EVALUATION_SPACING * result.episodes * result.mean_length
         self.due = model.num_timesteps + max(config.eval_every, int(spent))
         self._report(result)
@@ -106,7 +102,5 @@ class Evaluations(RunCallback):
         if result.cut_short:
             line += f" over at most {result.max_steps:,} steps"
         if model.policy.agent.max_operations:
-            line += f"   {result.reads_per_step:.2f} operations a step" + (
-                "" if model.warmup.released else " (warm-up)"
-            )
+            line += f"   {result.reads_per_step:.2f} operations a step"
         console.print(line)

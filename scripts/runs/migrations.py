@@ -3,13 +3,12 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from reconmem.agents.checkpoints.migrations import FORMAT_4_NETWORK, FORMAT_4_TRAINING
+from reconmem.agents.checkpoints.migrations import migrated_settings
 from reconmem.errors import InputError, check_range
 
 Values = dict[str, Any]
 
 VERSION_1_RUN: Values = {"easier": [], "steps": None, "minutes": None, "solved_at": None}  # all that it could lack
-VERSION_1_TABLES = {"network": FORMAT_4_NETWORK, "training": FORMAT_4_TRAINING}
 ALWAYS_IN_VERSION_1 = {  # every release wrote these, and nobody writes them all by hand
     "": "env env_kwargs agent seed device threads eval_every eval_episodes checkpoint_seconds",
     "network": "width working_capacity reconstructive_capacity recalled max_operations sees_layout channels",
@@ -20,8 +19,8 @@ ALWAYS_IN_VERSION_1 = {  # every release wrote these, and nobody writes them all
 
 def _from_version_1(values: Values) -> Values:
     """Version 1 did not state its version, and left out the settings that were None."""
-    tables = {name: {**defaults, **_table(values, name)} for name, defaults in VERSION_1_TABLES.items()}
-    return {**VERSION_1_RUN, **values, **tables}
+    network, training = migrated_settings(dict(_table(values, "network")), dict(_table(values, "training")))
+    return {**VERSION_1_RUN, **values, "network": network, "training": training}
 
 
 STEPS: list[Callable[[Values], Values]] = [_from_version_1]  # each leads from one version to the next

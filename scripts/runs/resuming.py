@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from reconmem.agents.ppo import MemoryPPO
+from reconmem.agents.settings.effects import check_effects
 from reconmem.errors import InputError
 from reconmem.scripts.console import console
 from reconmem.scripts.runs.config import RunConfig
 from reconmem.scripts.runs.folder import RunFolder
 
 PRETRAINING = ("pretrain_steps", "pretrain_updates")
-WARMUP = ("routine", "skip_rate", "release_usefulness", "max_warmup_steps")
 
 
 def latest_checkpoint(folder: RunFolder) -> Path | None:
@@ -33,11 +33,12 @@ def check_same_run(saved: RunConfig, config: RunConfig) -> None:
 
 
 def check_changes_matter(saved: RunConfig, config: RunConfig, model: MemoryPPO) -> None:
-    """Refuse to change the settings of a stage that `model` has left behind."""
-    for stage, names in {"pre-training": PRETRAINING, "warm-up": WARMUP * model.warmup.released}.items():
-        for name in names:
-            if (value := getattr(saved.training, name)) != getattr(config.training, name):
-                raise InputError(f"the run's {stage} is over, so it keeps its {name}, which is {value!r}")
+    """Refuse to change a setting that can no longer have an effect on `model`, or never could."""
+    changed = {name: value for name, value in vars(saved.training).items() if value != getattr(config.training, name)}
+    for name in sorted(changed.keys() & PRETRAINING):
+        raise InputError(f"the run's pre-training is over, so it keeps its {name}, which is {changed[name]!r}")
+    kept = (vars(config.network) | vars(config.training)).keys() - changed
+    check_effects(model.agent_name, config.network, config.training, model.policy.agent.encoder, inherited=kept)
 
 
 def _identity(config: RunConfig) -> dict[str, Any]:

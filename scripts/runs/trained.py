@@ -15,7 +15,7 @@ from reconmem.agents.checkpoints import normalisation
 from reconmem.agents.evaluation import MAX_STEPS, Evaluation, evaluate
 from reconmem.agents.networks.observations import check_spaces
 from reconmem.agents.ppo import MemoryPPO
-from reconmem.envs.factory import make_vec_env
+from reconmem.envs.factory import default_copies, make_vec_env
 from reconmem.errors import InputError
 from reconmem.scripts.console import Repeatable, parse_env_kwargs
 from reconmem.scripts.runs.arena import own_global_generators
@@ -93,7 +93,10 @@ class Progress:
 def score(trained: Trained, arguments: PlayArguments, episodes: int, max_steps: int | None = None) -> Evaluation:
     model, seed = trained.model, arguments.seed
     max_steps = max_steps or (MAX_STEPS if model.ep_info_buffer else ENDLESS_STEPS)
-    copies, progress = min(episodes, model.settings.n_envs), Progress(episodes, max_steps)
+    copies, progress = (
+        min(episodes, model.settings.n_envs or default_copies(model.observation_space)),
+        Progress(episodes, max_steps),
+    )
     with own_global_generators(seed), closing(make_vec_env(trained.env_id, copies, trained.env_kwargs)) as env:
         lesions, deterministic = arguments.lesions, arguments.deterministic
         return evaluate(

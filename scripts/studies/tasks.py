@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from statistics import mean
 from typing import Any, get_args
 
-from reconmem.agents.settings import Read
+from reconmem.agents.settings.network import Read
 from reconmem.errors import check_range
 from reconmem.scripts.console import parse
 from reconmem.scripts.studies.tables import MISSING, markdown, publish

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, get_args
 import filelock
 import gymnasium as gym
 
-from reconmem.agents.settings import Read
+from reconmem.agents.settings.network import Read
 from reconmem.archive import atomic_write
 from reconmem.envs.tasks.base import MemoryTask
 from reconmem.errors import InputError, check_range
@@ -26,10 +26,10 @@ from reconmem.scripts.runs.trained import PlayArguments, open_run, score
 MAIN = "reconstructive"
 RIVALS = {  # options of `reconmem train`, on top of the task's preset
     "lstm": "--agent lstm --n-envs 64 --gradient-window {window} --batch-size {batch}",
-    "without-look": "--without look --routine working",
-    "without-working": "--without working --routine reconstructive --reconstructive-capacity 32",
-    "without-reconstructive": "--without reconstructive --routine working",
-    "place-keeping": "--without reconstructive --routine working --keeps-layout",
+    "without-look": "--without look",
+    "without-working": "--without working --reconstructive-capacity 32",
+    "without-reconstructive": "--without reconstructive",
+    "place-keeping": "--without look reconstructive --keeps-layout",
 }
 EXTRA_TIME = {"place-keeping": 3}  # the closest rival, and slow to take off
 RIVALS_SOLVED_AT = 0.98

@@ -13,7 +13,7 @@ VARIANTS = {  # options of `reconmem train`
     "Key": {
         **DEFAULT,
         "dense": "--key dense",
-        "top-layers": "--key-layers 2 4",
+        "top-layers": "--key-layers 2 3",
         "sparse": "--key-density 0.1",
         "cached": "--key cached",
     },

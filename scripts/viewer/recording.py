@@ -13,8 +13,7 @@ from torch import Tensor
 
 from reconmem.agents import pictures
 from reconmem.agents.evaluation import Scorekeeper, abandon_games, lesioned_operations, seed_unseen_episodes
-from reconmem.agents.models.base import OPERATIONS, OUTPUT, RECONSTRUCTIVE, WORKING, State, Thought
-from reconmem.agents.models.reconstructive import ReadRecord, ReconstructiveState
+from reconmem.agents.models.base import OPERATIONS, OUTPUT, Agent, ReadRecord, State, Thought
 from reconmem.agents.networks import head
 from reconmem.agents.networks.observations import Batch, check_finite
 from reconmem.agents.policy import MemoryPolicy
@@ -98,17 +97,19 @@ def _play(
     steps: list[Step] = []
     seen: list[Batch] = []
     abandon_games(env)
-    observation, state = env.reset(), policy.agent.initial_state(1)
+    observation, rewards, state = env.reset(), np.zeros(1), policy.initial_state(1)
     keeper, elapsed = Scorekeeper(env, 1, max_steps), np.zeros(1, int)
     while not keeper.games:
         time = len(steps)
         seen.append(flatten_observation(observation))
         check_finite(seen[-1], f"step {time}")
         phase = str(witness.last_info.get("phase", ""))[:LONGEST_TEXT]
-        step = Step(_picture(policy, witness, seen[-1]), witness.caption(), phase, _banks(state, time))
+        step = Step(
+            _picture(policy, witness, seen[-1]), witness.caption(), phase, _banks(policy.agent, state.agent, time)
+        )
         reads: reports.TimedReads = []
         with reports.recording_reads(policy.agent, time, reads):
-            situation = policy.perceive(seen[-1], elapsed)
+            situation = policy.perceive(seen[-1], elapsed, rewards, state)
             actions, thought, state = policy.act(situation, state, deterministic, generator)
         step.ticks = _ticks(policy, thought, [read for _, read in reads], seen)
         observation, rewards, dones, infos = env.step(actions)
@@ -129,11 +130,8 @@ def _picture(policy: MemoryPolicy, witness: Witness, observation: Batch) -> Imag
     return _as_image(pictures.scene(policy, observation)) if policy.reader.spatial else None
 
 
-def _banks(state: State, time: int) -> dict[str, list[int]]:
-    if not isinstance(state, ReconstructiveState):
-        return {}
-    banks = {WORKING: state.working, RECONSTRUCTIVE: state.traces.catalogue}
-    return {OPERATIONS[name]: sorted((time - bank.ages[bank.ages > 0]).tolist()) for name, bank in banks.items()}
+def _banks(agent: Agent, state: State, time: int) -> dict[str, list[int]]:
+    return {name: sorted((time - ages[ages > 0]).tolist()) for name, ages in agent.ages(state).items()}
 
 
 def _ticks(policy: MemoryPolicy, thought: Thought, reads: list[ReadRecord], seen: list[Batch]) -> list[Tick]:

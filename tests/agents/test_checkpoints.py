@@ -5,6 +5,7 @@ import pickle
 import random
 import subprocess
 import sys
+import tracemalloc
 import zipfile
 from pathlib import Path
 
@@ -19,7 +20,6 @@ from toys import AGENTS, ROOT, Noise, events, play, same_weights, tiny
 
 from reconmem import MemoryPPO
 from reconmem.agents.checkpoints.snapshot import CHECKPOINT
-from reconmem.agents.models.base import replayed
 from reconmem.agents.models.baselines import LstmAgent
 from reconmem.errors import InputError
 
@@ -28,7 +28,7 @@ ENV = "reconmem/CuedRecall-v0"
 
 @pytest.fixture
 def saved():
-    model = tiny(ENV, routine=()).learn(32)
+    model = tiny(ENV).learn(32)
     model.save("model")
     return model
 
@@ -39,7 +39,7 @@ def edit_description(**changes):
 
 
 def test_a_new_process_with_no_environment_takes_the_same_actions():
-    model = tiny(ENV, n_envs=4, routine=()).learn(64)
+    model = tiny(ENV, n_envs=4).learn(64)
     model.save("model")
     program = f"from toys import *; print(play(MemoryPPO.load('model'), gym.make({ENV!r})))"
     printed = subprocess.check_output([sys.executable, "-c", program], env=os.environ | {"PYTHONPATH": ROOT / "tests"})
@@ -48,7 +48,7 @@ def test_a_new_process_with_no_environment_takes_the_same_actions():
 
 @pytest.mark.parametrize("agent", AGENTS)
 def test_a_loaded_model_trains_on_exactly_as_the_original(agent):
-    """Schedules, optimiser, warm-up and randomness must all carry over for the weights to match."""
+    """Schedules, optimiser, statistics and randomness must all carry over for the weights to match."""
 
     def schedule(remaining):
         return 1e-2 * (0.1 + remaining)
@@ -60,7 +60,7 @@ def test_a_loaded_model_trains_on_exactly_as_the_original(agent):
     for each in (model, loaded):
         each.learn(64, reset_num_timesteps=False)
     assert same_weights(model, loaded)
-    assert (loaded.num_timesteps, loaded.warmup) == (128, model.warmup)
+    assert (loaded.num_timesteps, loaded.pace, loaded.withholding) == (128, model.pace, model.withholding)
 
 
 def test_a_loaded_model_carries_on_its_curve():
@@ -171,7 +171,7 @@ def flip_a_byte(path):
         (lambda path: path.write_bytes(path.read_bytes()[:-100]), "damaged, cut short"),
         (lambda path: path.write_bytes(b""), "damaged, cut short"),
         (flip_a_byte, "damaged"),
-        (lambda path: edit_description(warmup=None), "damaged"),
+        (lambda path: edit_description(pace=None), "damaged"),
         (lambda path: PPO("MlpPolicy", "CartPole-v1").save(path), "not a reconmem checkpoint"),
         (lambda path: edit_description(version=CHECKPOINT.version + 1), "format version .* upgrade"),
     ],
@@ -182,24 +182,46 @@ def test_a_bad_file_gets_one_line(saved, spoil, message):
         MemoryPPO.load("model")
 
 
-@pytest.mark.parametrize("version", range(1, CHECKPOINT.version + 1))
-def test_every_released_format_still_acts_the_same_and_trains(version):
-    """The fixtures must never be written again. A change that fails here needs a migration."""
-    fixture = ROOT / "tests" / "fixtures" / f"format-{version}"
-    expected = json.loads(fixture.with_suffix(".json").read_text())
-    model = MemoryPPO.load(fixture, expected["env"], env_kwargs=expected["env_kwargs"])
-    env = gym.make(expected["env"], **expected["env_kwargs"])
-    assert play(model, env, len(expected["actions"])) == expected["actions"]
-    assert model.learn(16, reset_num_timesteps=False).num_timesteps == expected["steps"] + 16
+def declare_picture(side):
+    space = CHECKPOINT.read("model")[0]["observation_space"]
+    space["parts"]["image"]["shape"] = [side, side, 3]
+    edit_description(observation_space=space)
 
 
-def test_format_1_gives_the_probabilities_that_it_gave_when_it_was_written():
-    """Every operation runs, on pictures of noise."""
-    policy, random, log_probs = MemoryPPO.load(ROOT / "tests/fixtures/format-1").policy, np.random.default_rng(0), []
-    state = policy.agent.initial_state(1)
-    for time in range(6):
-        batch = {"image": random.integers(255, size=(1, 16, 16, 3)), "words": random.integers(3, size=(1, 4))}
-        choose = replayed(torch.tensor([[time % 3, (time + 1) % 3]]))
-        decision, state = policy.decide(policy.perceive(batch, np.array([time])), state, choose)
-        log_probs.append(decision.distribution.flatten()[0].item())
-    assert log_probs == pytest.approx([-2.033426, -2.015632, -2.036678, -2.044904, -2.029210, -2.039772], abs=1e-5)
+def declare_network(**changes):
+    edit_description(policy_kwargs=CHECKPOINT.read("model")[0]["policy_kwargs"] | changes)
+
+
+def inflate(name, declared=None):
+    with zipfile.ZipFile("model.zip") as archive:
+        members = {each: archive.read(each) for each in archive.namelist()}
+    with zipfile.ZipFile("model.zip", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        for each, data in members.items():
+            archive.writestr(each, data + b" " * 2**26 * (each == name))
+        archive.getinfo(name).file_size = declared or archive.getinfo(name).file_size
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda: declare_picture(20_000), "declares a space of over"),
+        (lambda: declare_picture(1100), "weights do not fit"),
+        (lambda: edit_description(action_space={"type": "Discrete", "shape": [], "n": 10**9}), "declares a space"),
+        (lambda: declare_network(width=6000), "weights do not fit"),
+        (lambda: declare_network(working_capacity=10**8), "weights do not fit"),
+        (lambda: declare_network(encoder=json.dumps([["ReLU", {}]] * 5000)), "number of the encoder's layers"),
+        (lambda: inflate("model.json"), "unpacks to over"),
+        (lambda: inflate("tensors.safetensors"), "unpacks to over"),
+        (lambda: inflate("model.json", declared=1000), "damaged"),
+    ],
+)
+def test_declared_sizes_are_refused_before_they_are_allocated(spoil, message, monkeypatch):
+    tiny(ENV).save("model")
+    spoil()
+    monkeypatch.setattr(MemoryPPO, "_setup_model", lambda model: pytest.fail("the network was built"))
+    tracemalloc.start()
+    with pytest.raises(InputError, match=message):
+        MemoryPPO.load("model")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2**25

@@ -22,13 +22,13 @@ def test_an_evaluation_callback_works_and_changes_no_weight(env_id):
     callback = EvalCallback(
         make_env(env_id), n_eval_episodes=1, eval_freq=5, best_model_save_path="best", deterministic=False, verbose=0
     )
-    watched, alone = (tiny(env_id, routine=()).learn(32, each) for each in (callback, None))
+    watched, alone = (tiny(env_id).learn(32, each) for each in (callback, None))
     assert same_weights(watched, alone)
     assert MemoryPPO.load("best/best_model").num_timesteps in (10, 20, 30)
 
 
 def test_deterministic_actions_repeat_and_sampled_ones_do_not():
-    model, env = tiny(Noise(), routine=()).learn(8), Noise()
+    model, env = tiny(Noise()).learn(8), Noise()
     assert play(model, env, 30) == play(model, env, 30)
     assert play(model, env, 30, deterministic=False) != play(model, env, 30, deterministic=False)
 
@@ -104,14 +104,17 @@ def test_recurrent_ppos_keywords():
             gae_lambda=0.95, clip_range=0.2, clip_range_vf=0.5, normalize_advantage=True, ent_coef=0.0, vf_coef=0.5,
             max_grad_norm=0.5, use_sde=False, sde_sample_freq=-1, target_kl=None, stats_window_size=10,
             tensorboard_log=None, policy_kwargs={"lstm_hidden_size": 12, "enable_critic_lstm": False}, verbose=0,
-            seed=1, device="cpu", pretrain_updates=1, pretrain_steps=64,
+            seed=1, device="cpu", pretrain_steps=64,
         )  # fmt: skip
     assert model.policy.agent.controller.width == 12
     assert model.learn(256)._n_updates == 3 * 256 // 128
 
 
 def test_settings_can_be_changed_as_attributes():
-    changed, built = tiny(Noise()), tiny(Noise(), ent_coef=0.1, gamma=0.5, n_epochs=3, learning_rate=lambda _: 0.01)
+    changed, built = (
+        tiny(Noise(), ent_coef=0.05),
+        tiny(Noise(), ent_coef=0.1, gamma=0.5, n_epochs=3, learning_rate=lambda _: 0.01),
+    )
     changed.ent_coef *= 2
     changed.gamma, changed.n_epochs, changed.learning_rate = 0.5, 3, lambda _: 0.01
     assert same_weights(changed.learn(16), built.learn(16))
@@ -152,7 +155,7 @@ def test_eval_applies_the_saved_normalisation_and_reports_raw_returns(capsys, mo
     seen, perceive = [], MemoryPPO.load("model").policy.__class__.perceive
     monkeypatch.setattr(
         "reconmem.agents.policy.MemoryPolicy.perceive",
-        lambda policy, batch, elapsed: seen.append(batch["observation"].item()) or perceive(policy, batch, elapsed),
+        lambda policy, batch, *rest: seen.append(batch["observation"].item()) or perceive(policy, batch, *rest),
     )
     dispatch(["eval", "model.zip", "--env", "Counter-v0", "--episodes", "1"])
     assert seen == env.normalize_obs(np.float32([[0], [1]])).ravel().tolist()

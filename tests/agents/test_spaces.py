@@ -43,7 +43,7 @@ observation_spaces = st.recursive(
 @settings(max_examples=60, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
 @given(observation_spaces, discrete | boxes, st.sampled_from(AGENTS))
 def test_any_spaces_train_predict_save_and_load(observation_space, action_space, agent):
-    model = tiny(Noise(observation_space, action_space), agent, routine=()).learn(16)
+    model = tiny(Noise(observation_space, action_space), agent).learn(16)
     model.save("model")
     env = Noise(observation_space, action_space)
     assert play(MemoryPPO.load("model", env), env, steps=6) == play(model, env, steps=6)
@@ -109,14 +109,14 @@ def unbounded(*shape):
     ],
 )
 def test_tables_are_told_from_pictures_and_grids(space, shape, by_shape_alone):
-    for channels, expected in (("auto", shape), ("shape-auto", by_shape_alone)):
-        assert Part("part", space, channels).read(space.sample()[None]).shape == (1, *expected)
+    for by_shape, expected in ((False, shape), (True, by_shape_alone)):
+        assert Part("part", space, "auto", by_shape).read(space.sample()[None]).shape == (1, *expected)
 
 
 def test_naming_the_channels_makes_three_axes_a_picture_and_leaves_a_table_alone():
     assert Part("part", unbounded(3, 5, 7), "first").shape == (3, 5, 7)
     assert Part("part", unbounded(5, 7), "first").shape == (35,)
-    assert Part("part", unbounded(3, 5, 7), "shape-last").shape == (7, 3, 5)
+    assert Part("part", unbounded(3, 5, 7), "last", by_shape=True).shape == (7, 3, 5)
 
 
 def test_discrete_spaces_keep_their_start():
@@ -164,7 +164,7 @@ def test_a_varying_mission_reaches_the_agent():
     model = tiny(env).learn(8)
     observation, _ = env.reset(seed=0)
     red, blue = (model.predict({**observation, "mission": f"get a {colour} key"})[1] for colour in ("red", "blue"))
-    assert not torch.allclose(red.controller.lower_hidden, blue.controller.lower_hidden)
+    assert not torch.allclose(red.agent.controller[0], blue.agent.controller[0])
 
 
 def test_text_codes_keep_word_order_and_likeness():

@@ -15,30 +15,27 @@ from hypothesis import strategies as st
 from stable_baselines3.common.callbacks import CheckpointCallback
 from stable_baselines3.common.evaluation import evaluate_policy
 from torch.testing import assert_close
-from toys import AGENTS, Counter, Fails, Noise, same_weights, tiny, vectorised
+from toys import AGENTS, Counter, Fails, Noise, collected, same_weights, tiny, vectorised
 
 from reconmem import MemoryPPO, make_env
 from reconmem.agents.models.base import OUTPUT
 from reconmem.agents.settings import PPOSettings
+from reconmem.agents.training import pace
 from reconmem.agents.training.losses import ppo_loss, replay, step_log_prob
 from reconmem.agents.training.optimizer import MuonAdam, orthogonalised
-from reconmem.agents.training.warmup import Warmup
 from reconmem.envs.wrappers.stagger import Stagger
 from reconmem.errors import InputError
 
 
 @pytest.mark.parametrize("agent", AGENTS)
-@pytest.mark.parametrize("routine", [(), ("reconstructive", "working")])
 @pytest.mark.parametrize("window", [3, 7, 16])
-def test_replay_reproduces_what_was_collected(agent, routine, window):
+def test_replay_reproduces_what_was_collected(agent, window):
     env = vectorised(*(Noise(spaces.Box(0, 255, (12, 12, 3), np.uint8), length=length) for length in (2, 5, 11)))
-    model = tiny(env, agent, n_steps=7, gradient_window=window, learning_rate=0, routine=routine)
-    torch.nn.init.normal_(model.policy.critic.output.weight, std=0.1)
-    model.learn(3 * 21)
+    model = tiny(env, agent, n_steps=7, gradient_window=window, learning_rate=0.01).learn(2 * 21)
     replayed = 0
-    for batch in model.rollout_buffer.minibatches(8, model.generator):
+    for batch in collected(model).minibatches(8, model.generator):
         decision, real = replay(model.policy, batch), batch.weights > 0
-        log_prob = step_log_prob(model.policy, decision, batch.steps.actions, model.warmup.released)
+        log_prob = step_log_prob(model.policy, decision, batch.steps.actions)
         assert_close(log_prob[real], batch.steps.log_prob[real], atol=1e-5, rtol=0)
         assert_close(decision.value[real], batch.steps.value[real], atol=1e-5, rtol=0)
         replayed += real.sum()
@@ -64,12 +61,15 @@ class CountsWhatItSaw(torch.nn.Module):
     def forward(self, outlook, elapsed):
         return self.seen.expand(outlook.shape[:-1])
 
-    def rescale(self, returns):
+    def fit_time(self, *args):
         pass
 
+    rescale = fit_time
 
-@pytest.mark.parametrize(("truncates", "bootstrap", "target"), [(True, True, 4.6), (False, True, 1), (True, False, 1)])
+
+@pytest.mark.parametrize(("truncates", "bootstrap", "target"), [(True, True, 3.7), (False, True, 1), (True, False, 1)])
 def test_the_last_target_of_an_episode(truncates, bootstrap, target):
+    """The state after a truncation is valued at 4, and trusted no higher than the 3 of the state before."""
     model = tiny(Counter(3, truncates), n_steps=5, gamma=0.9, gae_lambda=1, bootstrap_truncation=bootstrap)
     model.policy.critic = CountsWhatItSaw(model.policy.agent)
     rollout = model.learn(10).rollout_buffer  # the second rollout begins on an episode's third step
@@ -78,17 +78,23 @@ def test_the_last_target_of_an_episode(truncates, bootstrap, target):
     assert rollout.returns.flatten().tolist() == pytest.approx(expected)
 
 
-@pytest.mark.parametrize(("length", "gamma"), [(3, 0.9), (25, 0.92), (1000, 0.99)])
-def test_the_default_discount_follows_the_episodes(length, gamma):
-    assert tiny(Counter(length), "mlp", n_steps=256).learn(256).gamma == pytest.approx(gamma)
+def test_a_truncated_episode_is_bootstrapped_from_its_last_observation():
+    model = tiny(Counter(3, truncates=True), "mlp", n_steps=3, gamma=0.9)
+    model.policy.critic.forward = lambda outlook, elapsed: 10.0 - elapsed
+    assert collected(model).returns[2].item() == pytest.approx(1 + 0.9 * 7)
 
 
-def test_operations_cost_a_share_of_the_reward_and_no_report_includes_it():
-    model = tiny(Counter(length=1), n_steps=32, routine=(), operation_cost=0.25).learn(32)
-    reads = (model.rollout_buffer.steps.operations != OUTPUT).sum(-1)
-    assert reads.unique().tolist() == [0, 1, 2]
-    assert_close(model.rollout_buffer.returns, 1 - 0.25 * reads)
-    assert {episode["r"] for episode in model.ep_info_buffer} == {1}
+def test_the_critic_looks_further_ahead_than_the_actor():
+    """Each step's error is 1, since nothing has been learned."""
+    rollout = collected(tiny(Counter(3), "mlp", n_steps=3, gamma=1, gae_lambda=0.5))
+    assert rollout.advantages.flatten().tolist() == [1.75, 1.5, 1]
+    assert rollout.returns.flatten().tolist() == pytest.approx([1 + 0.95 + 0.95**2, 1.95, 1])
+
+
+def test_a_costly_read_that_earns_nothing_is_given_up_and_no_return_includes_the_cost():
+    model = tiny(Noise(), n_steps=32, learning_rate=0.02, operation_cost=1).learn(640)
+    assert (model.rollout_buffer.steps.operations != OUTPUT).float().mean() < 0.3
+    assert {episode["r"] for episode in tiny(Counter(1), operation_cost=1).learn(16).ep_info_buffer} == {1}
 
 
 def test_the_clipped_objective_by_hand():
@@ -98,7 +104,7 @@ def test_the_clipped_objective_by_hand():
     batch = batch._replace(
         steps=batch.steps._replace(log_prob=batch.steps.log_prob - ratios.log()), advantages=advantages
     )
-    _, parts = ppo_loss(model.policy, batch, PPOSettings(clip_range=0.2), released=True)
+    _, parts = ppo_loss(model.policy, batch, PPOSettings(clip_range=0.2), model.pace, steps=0)
     assert parts["policy_gradient_loss"] == pytest.approx(-(1.2 - 2 + 0.5 - 0.8) / 4)
     assert parts["clip_fraction"] == 1
 
@@ -152,19 +158,32 @@ def test_a_nan_names_the_environment_and_step_and_spares_the_checkpoint(part):
 
 
 def test_the_seed_decides_the_weights():
-    first, again, other = (tiny("reconmem/CuedRecall-v0", seed=seed, routine=()).learn(64) for seed in (1, 1, 2))
+    first, again, other = (tiny("reconmem/CuedRecall-v0", seed=seed).learn(64) for seed in (1, 1, 2))
     assert same_weights(first, again)
     assert not same_weights(first, other)
 
 
-@pytest.mark.parametrize(
-    ("usefulness", "limit", "released"),
-    [(0.5, None, True), (0.1, None, False), (0.1, 10**7, False), (0.1, 10**5, True)],
-)
-def test_the_head_is_released_on_evidence_or_when_told(usefulness, limit, released):
-    warmup = Warmup(gain=usefulness, stake=1, probes=10)
-    warmup.consider_release(PPOSettings(max_warmup_steps=limit), steps=10**6)
-    assert warmup.released == released
+def test_learning_slows_once_the_advantages_have_shrunk():
+    tempo = pace.Pace(recent=1, peak=1)
+    assert (tempo.advantage_unit(0.5), tempo.stake) == (0.5, 1)
+    assert (tempo.advantage_unit(0.03), tempo.stake) == pytest.approx((0.3, 0.1), rel=0.01)
+
+
+def test_one_freak_reward_does_not_stop_learning():
+    tempo = pace.Pace(recent=1, peak=1)
+    for deviation in (1e6, 1):
+        tempo.advantage_unit(deviation)
+    assert tempo.stake == 1
+
+
+def test_a_new_run_forgets_the_pace_of_the_last_task():
+    model = tiny(Scaled(Noise(), 1e6)).learn(32)
+    model.set_env(Noise())
+    assert model.learn(8).pace.stake == 1
+
+
+def test_a_longer_run_passes_through_the_weights_of_a_shorter_one():
+    assert same_weights(tiny(Noise()).learn(64), tiny(Noise()).learn(32).learn(32, reset_num_timesteps=False))
 
 
 def test_a_time_limit_ends_the_run_and_drives_the_schedules():
@@ -183,7 +202,12 @@ def test_memory_stays_flat_over_many_episodes_and_over_a_long_one(length):
         tensors = (each for each in gc.get_objects() if type(each) is torch.Tensor and not each.is_meta)
         return sum(tensor.nbytes for tensor in tensors), len(cloudpickle.dumps((model.env, model.ep_info_buffer)))
 
-    model = tiny(vectorised(*(Counter(length) for _ in range(8))), n_steps=32, gradient_window=8).learn(512)
+    model = tiny(
+        vectorised(*(Counter(length) for _ in range(8))),
+        policy_kwargs={"working_capacity": 8},
+        n_steps=32,
+        gradient_window=8,
+    ).learn(512)
     before = held()
     model.learn(2048, reset_num_timesteps=False)
     assert held() == pytest.approx(before, rel=0.02)
@@ -216,7 +240,7 @@ class Scaled(gym.RewardWrapper):
             "normalize_advantage": st.booleans(),
             "pretrain_steps": st.just(1),
             "pretrain_updates": st.just(0),
-            "routine": st.sampled_from([(), ("look",)]),
+            "operation_cost": st.sampled_from([0, 1000]),
         },
     ),
     action_space=st.sampled_from([spaces.Discrete(1), spaces.Discrete(3), spaces.Box(-math.inf, math.inf, (2,))]),
@@ -235,12 +259,14 @@ def test_no_accepted_setting_gives_nan_weights(extremes, action_space, reward_sc
         ({"n_epochs": 2.5}, "n_epochs must be a whole number"),
         ({"learning_rat": 0.1}, "unknown setting 'learning_rat'; the nearest is 'learning_rate'"),
         ({"policy_kwargs": {"widht": 3}}, "the nearest is 'width'"),
-        ({"routine": ["look"] * 3}, "max_operations is 2"),
+        ({"routine": ["look"]}, "routine is no longer a setting: .*`without`"),
+        ({"policy_kwargs": {"tallies": True}}, "tallies is no longer a setting"),
+        ({"device": "mps"}, "cannot use device 'mps': reconmem runs on cpu and cuda"),
         ({"use_sde": True}, "use_sde is not supported"),
         ({"device": "gpu"}, "cannot use device 'gpu'"),
         ({"n_envs": 10**7}, "n_envs must be a whole number from 1 to 10,000"),
         (
-            {"policy_kwargs": {"reconstructive_capacity": 10**9}},
+            {"policy_kwargs": {"reconstructive_capacity": 10**9, "vector_features": 8}},
             r"at least [\d,.]+ GiB.*lower .*reconstructive_capacity",
         ),
         ({"policy_kwargs": {"width": 10**6}}, "GiB.*lower width"),
@@ -268,21 +294,27 @@ def test_staggering_cuts_the_second_episode_only_and_does_not_report_it():
     assert len(cuts) > 15
 
 
-def test_the_trace_and_the_rollout_lengthen_with_the_episodes():
-    settings = PPOSettings()
-    assert [settings.trace_decay(length) for length in (7, 100, 200, 10**5)] == pytest.approx([0.8, 0.8, 0.9, 0.96])
-    assert [settings.rollout_length(64, length) for length in (7, 200, 10**5)] == [16, 32, 64]
-    assert settings.rollout_length(1, 10**5) == 1024
-    assert PPOSettings(gae_lambda=0.99).rollout_length(64, 10**5) == 16
-    assert PPOSettings(n_steps=5).rollout_length(64, 10**5) == 5
+def test_a_rollout_is_whole_windows():
+    assert [PPOSettings().rollout_length(n_envs) for n_envs in (1, 20, 64, 256)] == [1024, 64, 16, 16]
+    assert PPOSettings(n_steps=5).rollout_length(64) == 5
 
 
-@pytest.mark.parametrize(("memory", "n_steps"), [(2**40, 52), (2**22, 16)])
-def test_rollouts_lengthen_only_where_there_is_memory_to_spare(memory, n_steps, monkeypatch):
-    monkeypatch.setattr("reconmem.agents.training.footprint._memory", lambda device: memory)
-    model = tiny(vectorised(*(Counter(1000) for _ in range(64))), "mlp", n_steps=None)
-    model.longest_episode = 1000
-    assert model.learn(1).n_steps == n_steps
+@pytest.mark.parametrize(
+    ("env", "agent", "network", "training", "message"),
+    [
+        ("CuedRecall", "reconstructive", {"encoder_depth": 2}, {}, "encoder_depth .* a pretrained encoder"),
+        ("CuedRecall", "reconstructive", {"bits": 2}, {}, "bits .* consolidate_after"),
+        ("CuedRecall", "reconstructive", {"without": ["reconstructive"], "recalled": 1}, {}, "recalled .* `without`"),
+        ("CuedRecall", "lstm", {"key": "dense"}, {}, "key .* the agent reconstructive"),
+        ("TMaze", "reconstructive", {"ntm_rows": 4}, {}, "ntm_rows .* the agent ntm or ntm1"),
+        ("TMaze", "reconstructive", {"keeps_motion": True}, {}, "keeps_motion .* a picture"),
+        ("TMaze", "reconstructive", {}, {"pretrain_updates": 9}, "pretrain_updates .* a learned encoder"),
+        ("TMaze", "mlp", {}, {"operation_cost": 1}, "operation_cost .* the agent reconstructive"),
+    ],
+)
+def test_a_setting_that_can_have_no_effect_is_refused(env, agent, network, training, message):
+    with pytest.raises(InputError, match=message):
+        tiny(f"reconmem/{env}-v0", agent, network, **training)
 
 
 def test_muon_keeps_a_matrixs_directions_and_evens_out_their_sizes():
@@ -294,9 +326,9 @@ def test_muon_keeps_a_matrixs_directions_and_evens_out_their_sizes():
 
 @pytest.mark.parametrize("muon", [False, True])
 def test_only_muon_gives_a_faint_direction_a_full_step(muon):
-    layer = torch.nn.Linear(4, 4)
+    layer = torch.nn.Linear(5, 5)
     optimizer, before = MuonAdam(layer.named_parameters(), muon), layer.weight.detach().clone()
-    layer.weight.grad = torch.ones(4, 4) + 0.1 * torch.eye(4)
+    layer.weight.grad = torch.ones(5, 5) + 0.1 * torch.eye(5)
     optimizer.step()
     sizes = torch.linalg.svdvals(layer.weight.detach() - before)
     assert (sizes[-1] > sizes[0] / 2) == muon
@@ -304,5 +336,9 @@ def test_only_muon_gives_a_faint_direction_a_full_step(muon):
 
 def test_pretraining_plays_on_to_what_comes_late_in_an_episode():
     """`Counter` observes the step, and 16 samples from 2 copies would end at 7."""
-    branch = tiny(vectorised(Counter(101), Counter(101))).learn(1).policy.agent.encoder.branches[0]
+    branch = (
+        tiny(vectorised(Counter(101), Counter(101)), policy_kwargs={"vector_features": 4})
+        .learn(1)
+        .policy.agent.encoder.branches[0]
+    )
     assert (branch.centre.item(), branch.spread.item()) == (50, 50)

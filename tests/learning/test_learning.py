@@ -4,15 +4,29 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
-from toys import vectorised
+from stable_baselines3.common.evaluation import evaluate_policy
+from toys import ROOT, vectorised
 
-from reconmem import MemoryPPO, make_vec_env
+from reconmem import MemoryPPO, RewardRelay, make_vec_env
 from reconmem.agents.evaluation import evaluate
 from reconmem.envs.tasks import sprites
-from reconmem.scripts import train
-from reconmem.scripts.runs.config import preset
 
-QUICK = {"seed": 0, "pretrain_steps": 1024, "pretrain_updates": 100, "gradient_window": 4, "batch_size": 256}
+QUICK = {"seed": 0, "n_envs": 64, "gradient_window": 4, "batch_size": 256}
+PICTURES = QUICK | {"pretrain_steps": 1024, "pretrain_updates": 100}
+
+
+def score(model, env_id, episodes=64, lesions=(), **options):
+    return evaluate(
+        model.policy, make_vec_env(env_id, min(episodes, 64), options), episodes, lesions=lesions
+    ).mean_return
+
+
+def trained_until(target, env_id, most_steps, agent="reconstructive", **options):
+    """With the library's defaults. Take-off varies, so it is looked for every few rollouts."""
+    model = MemoryPPO(agent, env_id, env_kwargs=options, seed=0)
+    while score(model.learn(16_000, reset_num_timesteps=False), env_id, **options) < target:
+        assert model.num_timesteps < most_steps
+    return model
 
 
 class ShapeAtPlace(gym.Env):
@@ -43,54 +57,101 @@ class ShapeAtPlace(gym.Env):
 @pytest.mark.parametrize(("operation", "delay"), [("look", 0), ("reconstructive", 1)])
 def test_a_key_finds_the_shape_at_a_place(operation, delay):
     env = vectorised(*(ShapeAtPlace(delay) for _ in range(64)))
-    model = MemoryPPO("reconstructive", env, policy_kwargs={"sees_layout": False}, routine=[operation], **QUICK)
-    model.learn(10_000)
+    model = MemoryPPO("reconstructive", env, policy_kwargs={"sees_layout": False}, **PICTURES).learn(18_000)
     assert evaluate(model.policy, env, 256).mean_return > 0.9
     assert evaluate(model.policy, env, 256, lesions=[operation]).mean_return < 0.7
 
 
 def test_working_memory_carries_a_cue_far_beyond_the_training_length_and_the_bank():
-    settings = {"env_kwargs": {"length": 10}, "policy_kwargs": {"working_capacity": 8}, "routine": ["working"]}
-    model = MemoryPPO("reconstructive", "reconmem/TMaze-v0", **settings, **QUICK).learn(15_000)
-    long_maze = make_vec_env("reconmem/TMaze-v0", 64, {"length": 300})
-    assert model.warmup.released
-    assert evaluate(model.policy, long_maze, 64).mean_return > 0.95
-    assert evaluate(model.policy, long_maze, 64, lesions=["working"]).mean_return < 0.7
+    model = trained_until(0.99, "reconmem/TMaze-v0", 100_000, length=20).learn(16_000, reset_num_timesteps=False)
+    assert score(model, "reconmem/TMaze-v0", length=300) > 0.95
+    assert score(model, "reconmem/TMaze-v0", lesions=["working"], length=300) < 0.7
 
 
 def test_kept_motion_tells_the_chaser_from_the_fleer():
-    network = {"keeps_motion": True, "working_capacity": 8, "reconstructive_capacity": 1}
+    network = {"keeps_motion": True, "without": ["look", "reconstructive"]}
     task = {"frames": 5, "bystanders": 0, "missing": 0}
-    settings = {"env_kwargs": task, "policy_kwargs": network, "routine": ["working"], "gae_lambda": 0}
-    model = MemoryPPO("reconstructive", "reconmem/Chase-v0", **settings, **QUICK).learn(12_000)
-    scores = evaluate(model.policy, make_vec_env("reconmem/Chase-v0", 50, task), 100).scores
+    model = MemoryPPO(
+        "reconstructive", "reconmem/Chase-v0", env_kwargs=task, policy_kwargs=network, gae_lambda=0, **PICTURES
+    )
+    scores = evaluate(model.learn(16_000).policy, make_vec_env("reconmem/Chase-v0", 50, task), 100).scores
     assert min(scores["chased"], scores["fled"]) > 0.75  # knowing only the pair gives 0.5
 
 
-def test_working_memory_reads_by_age():
-    env_id = "popgym:popgym-RepeatPreviousEasy-v0"
-    model = MemoryPPO("reconstructive", env_id, routine=["working"], **QUICK).learn(30_000)
-    assert evaluate(model.policy, make_vec_env(env_id, 32), 32).mean_return > 0.9
-    assert evaluate(model.policy, make_vec_env(env_id, 32), 32, lesions=["working"]).mean_return < 0.5
+@pytest.mark.parametrize(
+    ("env_id", "target", "most_steps", "chance"),
+    [
+        ("popgym:popgym-RepeatPreviousMedium-v0", 0.9, 250_000, -0.5),  # the card of 32 steps ago
+        ("popgym:popgym-AutoencodeEasy-v0", 0.9, 200_000, -0.5),  # 52 cards backwards
+        ("two_hops:TwoHops-v0", 0.9, 200_000, 0.25),
+    ],
+)
+def test_the_defaults_learn_a_task_that_needs_the_working_read(env_id, target, most_steps, chance, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    assert score(trained_until(target, env_id, most_steps), env_id, lesions=["working"]) < chance + 0.25
 
 
-def test_a_read_finds_the_card_of_32_steps_ago():
-    env_id = "popgym:popgym-RepeatPreviousMedium-v0"
-    model = train.create(preset(env_id)).learn(60_000)
-    assert evaluate(model.policy, make_vec_env(env_id, 32), 32).mean_return > 0.9
+def test_a_bandit_needs_its_rewards_and_says_so_once_while_a_maze_does_not(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    bandit, env = trained_until(0.6, "slot_machines:SlotMachines-v0", 100_000), make_vec_env("SlotMachines-v0", 64)
+    bandit.learn(20_000, reset_num_timesteps=False)
+    assert evaluate_policy(bandit, RewardRelay(env, bandit), 64)[0] > 0.6
+    with pytest.warns(UserWarning, match="pass reward= to predict") as warned:
+        assert evaluate_policy(bandit, env, 64)[0] < 0.4
+    assert len(warned) == 1
 
-
-def test_following_reads_recite_52_cards_backwards():
-    env_id = "popgym:popgym-AutoencodeEasy-v0"
-    model, env = train.create(preset(env_id)), make_vec_env(env_id, 32)
-    stages = (model.learn(30_000, reset_num_timesteps=False) for _ in range(20))  # take-off varies widely
-    assert any(evaluate(stage.policy, env, 32).mean_return > 0.52 for stage in stages)
+    maze = trained_until(0.99, "reconmem/TMaze-v0", 50_000, length=5)
+    assert evaluate_policy(maze, make_vec_env("reconmem/TMaze-v0", 64, {"length": 5}), 64)[0] > 0.95
+    assert not maze.withholding.matters
 
 
 @pytest.mark.parametrize(("agent", "low", "high"), [("lstm", 0.95, 1), ("mlp", 0.35, 0.65)])
 def test_the_lstm_remembers_a_recent_cue_and_the_mlp_cannot(agent, low, high):
-    model = MemoryPPO(agent, "reconmem/TMaze-v0", env_kwargs={"length": 1}, **QUICK).learn(10_000)
-    assert low <= evaluate(model.policy, make_vec_env("reconmem/TMaze-v0", 50, {"length": 1}), 200).mean_return <= high
+    """With one action only until the choice, so that the last action cannot carry the cue."""
+    env = vectorised(*(Mute(gym.make("reconmem/TMaze-v0", length=1)) for _ in range(64)))
+    assert low <= evaluate(MemoryPPO(agent, env, **QUICK).learn(10_000).policy, env, 256).mean_return <= high
+
+
+class Mute(gym.Wrapper):
+    def action_masks(self):
+        return [True, self.unwrapped._time == self.unwrapped.length + 1]
+
+
+class Gauge(gym.Env):
+    """Say which of two `readings` one value of an array shows. It shows 0 for the first `asleep` steps."""
+
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, readings, asleep=0, spikes=0.0, shape=(2,)):
+        self.readings, self.asleep, self.spikes, self.steps = readings, asleep, spikes, 0
+        self.observation_space = spaces.Box(-np.inf, np.inf, shape)
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.answer, observation = self.np_random.integers(2), np.zeros(self.observation_space.shape, np.float32)
+        observation[..., 0] = self.np_random.normal(2e6, 1e5)
+        is_spike = self.np_random.random() < self.spikes
+        observation.flat[1] = 9999 if is_spike else self.readings[self.answer] * (self.steps >= self.asleep)
+        return observation, {}
+
+    def step(self, action):
+        self.steps += 1
+        return np.zeros(self.observation_space.shape, np.float32), float(action == self.answer), True, False, {}
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"readings": (-1, 1), "spikes": 0.001},
+        {"readings": (1000, 1100), "asleep": 200},
+        {"readings": (-0.01, 0.01), "asleep": 200},
+        {"readings": (-0.01, 0.01), "shape": (5, 7)},
+    ],
+    ids=str,
+)
+def test_inputs_are_learned_whatever_their_scale_and_whenever_they_appear(options):
+    env = vectorised(*(Gauge(**options) for _ in range(64)))
+    assert evaluate(MemoryPPO("mlp", env, seed=0).learn(10_000).policy, env, 256).mean_return > 0.98
 
 
 class Aim(gym.Env):

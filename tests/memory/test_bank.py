@@ -15,7 +15,6 @@ def filled(embeddings, capacity, eviction=None):
 def test_free_slots_fill_first_and_ages_count_up():
     bank = filled(torch.eye(3), capacity=4)
     assert bank.ages.tolist() == [[3, 2, 1, 0]]
-    assert bank.occupancy().tolist() == [0.75]
 
 
 def test_a_dull_corridor_does_not_evict_the_cue():
@@ -77,3 +76,29 @@ def test_what_is_written_back_is_marked_and_ages_nothing():
     bank.write_back(torch.tensor([1]), torch.full((1, 1), 5.0), MostRedundant())
     assert bank.ages.tolist() == [[1, 0, 0], [1, 1, 0]]
     assert bank.share_recalled(torch.arange(2), torch.tensor([0.75, 0.25, 0]).expand(2, 1, 3)).tolist() == [[0], [0.25]]
+
+
+@pytest.mark.parametrize("name", ["redundant", "fifo", "anchored"])
+@pytest.mark.parametrize("seed", range(5))
+def test_an_unrolled_bank_shows_each_step_what_the_live_one_held(name, seed):
+    torch.manual_seed(seed)
+    bank, eviction, written, forgets = (
+        Bank.empty(3, 4, 2),
+        EVICTIONS[name](),
+        torch.randn(9, 3, 2),
+        torch.rand(9, 3) < 0.15,
+    )
+    for embeddings in torch.randn(seed * 2, 3, 2):
+        bank.write(embeddings, eviction)
+
+    def contents(bank, row):
+        embeddings, ages, *_ = bank.select(torch.tensor([row]))
+        return sorted(zip(ages[ages > 0].tolist(), embeddings[ages > 0].tolist(), strict=True))
+
+    before, held, slots = Bank(*map(torch.clone, bank)), [], []
+    for embeddings, starts in zip(written, forgets, strict=True):
+        bank.forget(starts.nonzero().squeeze(1))
+        held += [contents(bank, row) for row in range(3)]
+        slots.append(bank.write(embeddings, eviction))
+    unrolled = before.unrolled(written, torch.stack(slots), forgets)
+    assert [contents(unrolled, row) for row in range(27)] == held

@@ -131,7 +131,7 @@ def test_an_ntm_learns_to_copy_and_carries_on_past_the_lengths_it_saw():
 
 
 def test_the_ntm_agent_learns_to_copy_from_reward():
-    options, settings = {"max_length": 3}, {"gae_lambda": 0.3, "n_epochs": 1, "batch_size": 128, "pretrain_updates": 50}
+    options, settings = {"max_length": 3}, {"gae_lambda": 0.3, "n_envs": 64, "batch_size": 128}
     model = MemoryPPO("ntm", "reconmem/Copy-v0", env_kwargs=options, seed=0, **settings).learn(40_000)
     assert evaluate(model.policy, make_vec_env("reconmem/Copy-v0", 50, options), 200).mean_return > 0.85
 

@@ -217,7 +217,7 @@ def test_with_a_memory_file_only_new_and_changed_pictures_are_stored(reconmem, m
     Path("photos/c.png").rename("c.png")
     paint_folder("photos", ["a.png", "d.png", "unused.bmp", "b.png"])
     printed = reconmem("recall", "photos", "--memory", "kept", "--like", "c.png", "--top", "2", "--refinements", "1")
-    assert (len(packed), len(PhotoMemory.load("kept"))) == (3 + 3, 5)
+    assert (len(packed), len(PhotoMemory.load("kept"))) == (3 + 3, 6)  # b.png has changed, and both are kept
     assert "photos/c.png" in printed
     with pytest.raises(SystemExit, match="stored with the size 32, not 64"):
         reconmem("recall", "photos", "--memory", "kept", "--size", "64")

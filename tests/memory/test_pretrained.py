@@ -15,15 +15,15 @@ from reconmem import MemoryPPO, PhotoMemory
 from reconmem.errors import InputError
 from reconmem.memory.encoders.encoder import Encoder
 from reconmem.memory.encoders.networks import folded
-from reconmem.memory.encoders.pretrained import GivenBranch, design, given_parameters
+from reconmem.memory.encoders.pretrained import PretrainedBranch, design, pretrained_parameters
 from reconmem.memory.encoders.stages import Residual
 
 PICTURES = spaces.Box(0, 255, (32, 32, 3), "uint8")
 
 
 def branch_of(network, shape, **options):
-    branch = GivenBranch(design(network), shape, **options)
-    branch.take(given_parameters(network, None))
+    branch = PretrainedBranch(design(network), shape, **options)
+    branch.take(pretrained_parameters(network, None))
     return branch
 
 
@@ -37,7 +37,7 @@ def small_network():
 
 def test_vgg_has_the_papers_six_shapes():
     with torch.device("meta"):
-        shapes = [layer.shape for layer in GivenBranch("vgg16", (3, 224, 224)).layers]
+        shapes = [layer.shape for layer in PretrainedBranch("vgg16", (3, 224, 224)).layers]
     assert shapes == [(64, 112, 112), (128, 56, 56), (256, 28, 28), (512, 14, 14), (512, 7, 7), (1000,)]
 
 
@@ -154,11 +154,10 @@ def test_the_cache_gives_the_same_traces_and_encodes_each_picture_once():
 )
 def test_an_agent_trains_on_a_given_network_and_its_checkpoint_needs_nothing_else(network, space, monkeypatch):
     network = network()
-    routine = ["look", "reconstructive"]
-    model = tiny(Noise(space), policy_kwargs={"encoder": network, "trace_cache": 1}, routine=routine, encoder_updates=1)
+    model = tiny(Noise(space), policy_kwargs={"encoder": network, "trace_cache": 1})
     model.learn(16).save("model")
     branch = model.policy.agent.encoder.branches[0]
-    assert all(map(torch.equal, branch.parameters(), given_parameters(network, None)))
+    assert all(map(torch.equal, branch.parameters(), pretrained_parameters(network, None)))
     if isinstance(network, nn.Module) and len(space.shape) == 3:
         assert branch.normalise(torch.full((1, 3, 1, 1), float(space.high.max()))).unique().item() == 1
     monkeypatch.setattr("huggingface_hub.hf_hub_download", None)

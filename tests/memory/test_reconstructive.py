@@ -8,7 +8,7 @@ import torch
 from torch.testing import assert_close
 
 from reconmem.errors import InputError
-from reconmem.memory.banks.addressing import ContentAgeAddressing, Prior
+from reconmem.memory.banks.addressing import Addressing, Prior
 from reconmem.memory.banks.consolidation import Consolidation, compress, decompress, restore
 from reconmem.memory.banks.fidelity import fidelity
 from reconmem.memory.banks.imagination import compose
@@ -60,7 +60,7 @@ def close(actual, expected):
 
 def test_a_read_mixes_the_best_traces_by_weight():
     shelf = Shelf([])
-    shelf.memory.addressing = ContentAgeAddressing(1, 4, 4, [Prior(1e-9, 1)])
+    shelf.memory.addressing = Addressing(1, 4, 4, [Prior(1e-9, 1)])
     assert not shelf.read([1, 1, 1, 1]).features.any()
     for vector in torch.eye(4)[:3]:
         shelf.write(vector)

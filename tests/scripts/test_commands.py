@@ -1,3 +1,4 @@
+import itertools
 import json
 import shutil
 import subprocess
@@ -5,12 +6,15 @@ import sys
 import tomllib
 from pathlib import Path
 
+import gymnasium as gym
 import pytest
-from toys import ROOT, TINY_OPTIONS, events, same_weights
+from gymnasium.envs.registration import EnvSpec
+from toys import ROOT, TINY_OPTIONS, Counter, events, same_weights
 
 from reconmem import MemoryPPO
 from reconmem.scripts.console import parse_env_kwargs
-from reconmem.scripts.runs.config import preset
+from reconmem.scripts.runs.config import RunConfig, preset
+from reconmem.scripts.runs.ending import Ending
 
 MAZE = ["reconmem/TMaze-v0", "--env-kwargs", "length=3"]
 QUICK = [*TINY_OPTIONS, "--steps", "48", "--eval-episodes", "4"]
@@ -172,8 +176,8 @@ def test_a_fault_in_a_config_is_named(reconmem, text, message):
 
 
 def test_minutes_replace_the_presets_steps(reconmem):
-    assert preset("reconmem/TMaze-v0").steps
-    reconmem("train", *MAZE, *TINY_OPTIONS, "--minutes", "0.01", "--out", "run")
+    assert preset("reconmem/CuedRecall-v0").steps
+    reconmem("train", *TINY_OPTIONS, "--eval-episodes", "1", "--minutes", "0.01", "--out", "run")
     assert tomllib.loads(Path("run/config.toml").read_text())["steps"] == "None"
     assert "has finished" in reconmem("train", "--resume", "--out", "run")
 
@@ -262,9 +266,55 @@ def test_eval_reports_each_kind_of_question(reconmem):
     assert "eval/score_hid" in events("run").Tags()["scalars"]
 
 
-@pytest.mark.parametrize(("options", "window"), [([], 2), (["--agent", "lstm"], 16), (["--config", "lstm.toml"], 16)])
-def test_a_preset_for_one_agent_does_not_handicap_another(reconmem, options, window):
-    Path("lstm.toml").write_text('agent = "lstm"')
-    quick = ["--steps", "1", "--n-envs", "2", "--pretrain-steps", "8", "--pretrain-updates", "1", "--out", "run"]
-    reconmem("train", "popgym:popgym-RepeatPreviousEasy-v0", *quick, *options)
-    assert MemoryPPO.load("run/model").settings.gradient_window == window
+def test_a_files_settings_for_other_agents_are_left_out_only_if_the_command_names_the_agent(reconmem):
+    Path("shared.toml").write_text("network.working_capacity = 5")
+    reconmem("train", *MAZE, *QUICK, "--config", "shared.toml", "--agent", "lstm", "--out", "run")
+    assert MemoryPPO.load("run/model").agent_settings.working_capacity is None
+    Path("own.toml").write_text('agent = "lstm"\nnetwork.working_capacity = 5')
+    assert "working_capacity has no effect" in refusal(reconmem, "train", *MAZE, *QUICK, "--config", "own.toml")
+
+
+def test_a_presets_idle_settings_are_no_fault_of_the_users(reconmem):
+    reconmem("train", "reconmem/Chase-v0", *QUICK, "--agent", "lstm", "--out", "run")
+    assert "Done" in reconmem("train", "--config", "run/config.toml", "--out", "again")
+
+
+@pytest.mark.parametrize("env", ["reconmem/Copy-v0", "CartPole-v1", "popgym:popgym-RepeatPreviousEasy-v0"])
+def test_python_and_the_command_line_train_the_same_weights(reconmem, env):
+    reconmem(
+        "train", env, "--steps", "5000", "--seed", "3", "--eval-every", "1000", "--eval-episodes", "2", "--out", "run"
+    )
+    assert same_weights(MemoryPPO.load("run/model"), MemoryPPO("reconstructive", env, seed=3).learn(5000))
+
+
+def test_with_no_limit_a_run_ends_at_its_specs_threshold(reconmem, monkeypatch):
+    monkeypatch.setitem(gym.registry, "Counter-v0", EnvSpec("Counter-v0", Counter, reward_threshold=2))
+    assert "Solved" in reconmem("train", "Counter-v0", *TINY_OPTIONS, "--eval-every", "16", "--out", "run")
+
+
+@pytest.mark.parametrize(
+    ("stake", "last_gain", "end"), [(1, 100, 1100), (0, 100, 200), (0.5, 100, 350), (1, 1500, 3000)]
+)
+def test_or_when_it_has_stopped_improving(stake, last_gain, end):
+    """In thousands of steps. A gain within the score's error is none."""
+    ending = Ending(RunConfig(env="Pendulum-v1"))
+    for step in itertools.count(50, 50):
+        ending.note(1000 * step, min(step, last_gain) + step / 10_000, error=1, stake=stake)
+        if ending.reason:
+            break
+    assert step == end
+
+
+def test_bare_help_is_short_and_the_rest_is_behind_help_all(reconmem, capsys):
+    pages = []
+    for option in ("--help", "--help-all"):
+        with pytest.raises(SystemExit):
+            reconmem("train", option)
+        pages.append(capsys.readouterr().out)
+    assert len(pages[0].splitlines()) <= 60
+    assert ["--eviction" in page for page in pages] == [False, True]
+
+
+@pytest.mark.parametrize("option", ["--routine", "--no-tallies", "--skip-rate=0"])
+def test_a_setting_that_went_is_refused_with_its_upgrade_step(reconmem, option):
+    assert "is no longer a setting: " in refusal(reconmem, "train", option)

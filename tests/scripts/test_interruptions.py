@@ -61,7 +61,9 @@ def test_a_signal_saves_and_exits_cleanly(number):
 
 
 def test_a_run_killed_again_and_again_ends_with_one_unbroken_curve():
-    with training(*START, "--pretrain-updates", "1000000") as process:  # killed before any checkpoint
+    with training(
+        *START, "--vector-features", "8", "--pretrain-updates", "1000000"
+    ) as process:  # killed before any checkpoint
         wait_for(process, Path("run/config.toml").exists)
     with training("--resume", "--pretrain-updates", "2", "--checkpoint-seconds", "0") as process:  # while saving often
         wait_for(process, lambda: saved_steps() > 100)
@@ -77,4 +79,4 @@ def test_a_run_killed_again_and_again_ends_with_one_unbroken_curve():
     assert curve() == list(range(ROLLOUT, end + 1, ROLLOUT))
     model = MemoryPPO.load("run/model")
     assert model.policy.optimizer.state[model.policy.agent.sight.weight]["step"] == end / ROLLOUT
-    assert model.warmup.probes == end // ROLLOUT // 2
+    assert model.rollouts == end // ROLLOUT

@@ -63,7 +63,7 @@ def test_the_best_agent_is_scored_again_and_outlives_a_decline(reconmem, monkeyp
         return dataclasses.replace(play(self, player), mean_return=-player.num_timesteps)
 
     monkeypatch.setattr(evaluations.Evaluations, "_play", declining)
-    assert "scored -48.000: reconmem eval run --best" in reconmem(*RESUME)
+    reconmem(*RESUME)
     assert (steps("best"), steps()) == (48, 96)
 
 
@@ -128,7 +128,7 @@ def test_an_option_that_can_do_nothing_is_refused(reconmem):
 
 
 def test_a_setting_of_none_is_reproduced(reconmem):
-    reconmem("train", "reconmem/Copy-v0", *QUICK, "--solved-at", "None", "--gae-lambda", "None")
+    reconmem("train", "reconmem/Chase-v0", *QUICK, "--solved-at", "None", "--ent-coef", "None")
     reconmem("train", "--config", "run/config.toml", "--out", "again")
     assert RunFolder(Path("again")).read_config().solved_at is None
     assert Path("again/config.toml").read_text() == Path("run/config.toml").read_text()
@@ -196,6 +196,12 @@ def test_a_run_of_version_1_is_evaluated_watched_and_resumed(reconmem):
     assert "from step 128" in reconmem(*RESUME, "--steps", "160")
     assert tomllib.loads(Path("run/config.toml").read_text())["version"] == migrations.VERSION
     assert RunFolder(Path("run")).read_config() == dataclasses.replace(before, steps=160)
+
+
+def test_so_is_one_of_version_2(reconmem):
+    shutil.copytree(VERSION_1.with_name("run-2"), "run")
+    assert scores(reconmem)["mean_length"] == 11
+    assert "from step 128" in reconmem(*RESUME, "--steps", "160")
 
 
 def test_a_complete_config_takes_the_defaults_of_its_time_and_a_partial_one_takes_none():

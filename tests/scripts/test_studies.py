@@ -43,7 +43,12 @@ def test_the_table_gives_the_share_of_the_distance_closed():
 def test_rivals_lack_what_their_names_say_and_finished_runs_are_reused(reconmem):
     reconmem("study", "tasks", *QUICK, "--only", "*-[wp]*")
     settings = {trial.agent: MemoryPPO.load(f"study/{trial.name}/model").agent_settings for trial in tasks.RETRAINED}
-    assert [each.without for each in settings.values()] == [("look",), ("working",), *[("reconstructive",)] * 2]
+    assert [each.without for each in settings.values()] == [
+        ("look",),
+        ("working",),
+        ("reconstructive",),
+        ("look", "reconstructive"),
+    ]
     assert [agent for agent, each in settings.items() if each.keeps_layout] == ["place-keeping"]
     assert "Training reconstructive" not in reconmem("study", "tasks", *QUICK, "--only", "*-[wp]*")
 

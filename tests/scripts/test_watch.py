@@ -36,7 +36,7 @@ gym.register("Talker-v0", entry_point=Talker)
 
 def watched(reconmem, env=RECALL, *options, agent="reconstructive", operation=RECONSTRUCTIVE, **network):
     """The recording of an agent whose head always picks `operation`."""
-    model = tiny(env, agent, {"working_capacity": 8, **network}).learn(16)
+    model = tiny(env, agent, network).learn(16)
     if agent == "reconstructive":
         model.policy.agent.head.bias.data = 100 * torch.eye(4)[operation]
     model.save("model")
@@ -65,7 +65,7 @@ def test_the_recording_is_of_the_episode_that_eval_scores(reconmem):
     assert len(episode["steps"]) == scored["mean_length"] == Image.open("watch.gif").n_frames
 
 
-@pytest.mark.parametrize(("operation", "heads"), [(LOOK, 0), (WORKING, 2), (RECONSTRUCTIVE, 1)])
+@pytest.mark.parametrize(("operation", "heads"), [(LOOK, 0), (WORKING, 6), (RECONSTRUCTIVE, 1)])
 def test_a_tick_shows_its_weights_and_the_scene_that_they_pick(reconmem, operation, heads):
     recording = watched(reconmem, operation=operation)
     steps, name = recording["episodes"][0]["steps"], recording["operations"][operation]
@@ -73,7 +73,10 @@ def test_a_tick_shows_its_weights_and_the_scene_that_they_pick(reconmem, operati
     assert [each["operation"] for each in steps[5]["ticks"]] == [name, name, "output"]
     assert tick["probabilities"][operation] == pytest.approx(1)
     assert steps[5]["banks"]["working"] == [0, 1, 2, 3, 4]
-    assert [sum(weights) for weights in tick["weights"] or ()] == pytest.approx([1] * heads)
+    assert len(tick["weights"] or ()) == heads
+    assert all(
+        sum(weights) == pytest.approx(1) for weights in (tick["weights"] or ())[:4]
+    )  # a cursor may be on the present
     if operation == RECONSTRUCTIVE:
         weight_of_step = dict(zip(steps[5]["banks"][name], tick["weights"][0], strict=True))
         assert tick["source"] == max(weight_of_step, key=weight_of_step.get)
@@ -85,7 +88,7 @@ def test_a_tick_shows_its_weights_and_the_scene_that_they_pick(reconmem, operati
 def test_an_agent_that_stores_no_traces_can_be_watched(reconmem, operation):
     steps = watched(reconmem, operation=operation, without=["look", "reconstructive"])["episodes"][0]["steps"]
     assert steps[5]["banks"]["working"] == [0, 1, 2, 3, 4]
-    assert bool(steps[5]["ticks"][0]["weights"]) == (operation == WORKING)
+    assert {tick["operation"] for step in steps for tick in step["ticks"]} <= {"working", "output"}
 
 
 @pytest.mark.parametrize(

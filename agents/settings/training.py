@@ -1,0 +1,86 @@
+"""The settings of training."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from reconmem.errors import check_flag, check_range
+
+ROLLOUT_STEPS = 1024
+MAX_ENVS = 10_000
+Schedule = Callable[[float], float]
+
+
+@dataclass(frozen=True)
+class PPOSettings:
+    """The training. In Python, these are keyword arguments of `MemoryPPO`."""
+
+    n_envs: int | None = None
+    """Copies of the environment to run, when it is given by id. By default 256, or 64 for large observations."""
+    n_steps: int | None = None
+    """Steps of each environment in a rollout. By default a gradient window, and at least 1,024 in all."""
+    gradient_window: int = 16
+    """Steps that gradients flow back through the controller. Reads reach memories of any age."""
+    batch_size: int | None = None
+    """Environment steps in a minibatch, rounded to whole gradient windows. By default 256, growing to 1,024."""
+    n_epochs: int = 1
+    """Passes over each rollout."""
+    learning_rate: float = 2e-3
+    """The step size at first. It falls as the run goes on, and as the task is solved."""
+    muon: bool = True
+    """Update weight matrices by Muon, in place of Adam."""
+    anneal: bool = False
+    """Also lower the learning rate to a tenth over the second half of the run."""
+    gamma: float = 0.99
+    """Discount for each environment step, never for a tick."""
+    gae_lambda: float = 0.7
+    """Trades bias for variance in the advantages. The critic's own is at least 0.95."""
+    clip_range: float = 0.2
+    """PPO's limit on the probability ratio of a step: its operations and its action together."""
+    clip_range_vf: float | None = None
+    """The same for the critic's prediction, in units of reward."""
+    normalize_advantage: bool = True
+    """Standardise each rollout's advantages."""
+    ent_coef: float | None = None
+    """Weight of the action's entropy. By default it falls from 0.08 to 0.02, and is 0 for continuous actions."""
+    vf_coef: float = 0.1
+    """Weight of the critic's loss."""
+    max_grad_norm: float = 1.0
+    """Limit on the gradient's norm."""
+    target_kl: float | None = None
+    """Leave a rollout early once the policy has moved 1.5 times this far."""
+    bootstrap_truncation: bool = True
+    """Treat a truncated episode as cut short. Turn off if the environment reports its true end as truncation."""
+    operation_cost: float = 0.01
+    """Charge for a look or read, in deviations of the advantages. No reported return includes it."""
+    pretrain_steps: int = 8192
+    """Steps of random play gathered to pre-train the encoder. It goes on until half of the copies end an episode."""
+    pretrain_updates: int = 400
+    """Gradient steps of encoder pre-training."""
+    encoder_updates: int = 0
+    """Further gradient steps of a learned encoder on each rollout. Old traces are recalled through its new filters."""
+
+    def __post_init__(self) -> None:
+        if self.n_envs is not None:
+            check_range("n_envs", self.n_envs, 1, MAX_ENVS, whole=True)
+        for name in ("gradient_window", "n_epochs", "pretrain_steps"):
+            check_range(name, getattr(self, name), 1, whole=True)
+        for name in ("pretrain_updates", "encoder_updates"):
+            check_range(name, getattr(self, name), 0, whole=True)
+        for name in ("learning_rate", "gamma", "gae_lambda"):
+            check_range(name, getattr(self, name), 0, 1)
+        for name in ("clip_range", "vf_coef", "operation_cost"):
+            check_range(name, getattr(self, name), 0, 1000)
+        check_range("max_grad_norm", self.max_grad_norm, 0)
+        for name in ("muon", "anneal", "normalize_advantage", "bootstrap_truncation"):
+            check_flag(name, getattr(self, name))
+        for name in ("n_steps", "batch_size"):
+            if getattr(self, name) is not None:
+                check_range(name, getattr(self, name), 1, whole=True)
+        for name in ("ent_coef", "target_kl", "clip_range_vf"):
+            if getattr(self, name) is not None:
+                check_range(name, getattr(self, name), 0, 1000)
+
+    def rollout_length(self, n_envs: int) -> int:
+        """In whole gradient windows."""
+        return self.n_steps or self.gradient_window * math.ceil(ROLLOUT_STEPS / n_envs / self.gradient_window)

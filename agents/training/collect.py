@@ -1,0 +1,111 @@
+"""Play the policy in the training environments, and keep what a replay needs."""
+
+import time
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from stable_baselines3.common.callbacks import BaseCallback
+
+from reconmem.agents.networks import head
+from reconmem.agents.networks.observations import Batch, check_finite
+from reconmem.agents.policy import PolicyState
+from reconmem.agents.training import reports
+from reconmem.agents.training.bootstrap import Bootstrap
+from reconmem.agents.training.losses import step_log_prob
+from reconmem.agents.training.rollout import Rollout, Step
+from reconmem.agents.training.withholding import WITHHELD_SHARE
+from reconmem.envs.vector.gymnasium import IDLE
+from reconmem.envs.wrappers.adapters import flatten_observation
+
+if TYPE_CHECKING:
+    from reconmem.agents.ppo import MemoryPPO
+
+
+class Collector:
+    """The episodes that are under way, one in each copy of the environment."""
+
+    def __init__(self, model: "MemoryPPO", state: PolicyState) -> None:
+        self.model, self.state = model, state
+        self.elapsed = np.zeros(model.n_envs, np.int64)
+        self.rewards = np.zeros(model.n_envs, np.float32)  # of the last step
+        self.withheld = self._draw_withheld(model.n_envs)
+        self.stepping_seconds = 0.0
+
+    def collect(
+        self, rollout_buffer: Rollout, n_rollout_steps: int, callback: BaseCallback, records_reads: bool
+    ) -> bool:
+        """Fill `rollout_buffer`, unless stopped. Callbacks read this method's locals by Stable-Baselines3's names."""
+        model, policy, env = self.model, self.model.policy, self.model.env
+        assert env is not None
+        bootstrap = Bootstrap(policy, n_rollout_steps, env.num_envs)
+        choose = head.sampled(model.generator)
+        self.state = self.state._replace(agent=policy.agent.resized(self.state.agent))
+        observations = self._checked(flatten_observation(model._last_obs))
+
+        for n_steps in range(n_rollout_steps):
+            situation = policy.perceive(observations, self.elapsed, self._told(), self.state)
+            rollout_buffer.begin_step(observations, self.state.agent)
+            with reports.recording_reads(policy.agent, n_steps, rollout_buffer.reads if records_reads else None):
+                decision, self.state = policy.decide(situation, self.state, choose)
+            with torch.inference_mode():
+                sampled = policy.actions.sample(decision.distribution, model.generator)
+                values, log_probs = decision.value, step_log_prob(policy, decision, sampled)
+            self.state = policy.feed_back(sampled, self.state)
+            actions = clipped_actions = policy.actions.to_env(sampled)
+
+            began = time.monotonic()
+            new_obs, rewards, dones, infos = env.step(actions)
+            self.stepping_seconds += time.monotonic() - began
+            model.num_timesteps += env.num_envs
+            observations = self._checked(flatten_observation(new_obs))  # before a callback can save
+            self.rewards = self._checked({"reward": rewards})["reward"].copy()
+            model._last_obs, model._last_episode_starts = new_obs, dones  # type: ignore[assignment]
+            self._note_truncations(bootstrap, n_steps, infos, dones)
+            self._end_episodes(infos, dones)
+            callback.update_locals(locals() | {"self": model})
+            if not model.keeps_going(callback):
+                return False
+
+            reward = torch.tensor(rewards, dtype=torch.float32, device=model.device)
+            done = torch.tensor(dones, dtype=torch.bool, device=model.device)
+            real = torch.from_numpy(np.array([IDLE not in info for info in infos])).to(model.device)
+            operations, slots = decision.thought.operations, decision.thought.slots
+            rollout_buffer.end_step(Step(situation, operations, slots, sampled, log_probs, values, reward, done, real))
+
+        bootstrap.add(n_rollout_steps, np.arange(env.num_envs), observations, self.elapsed, self._told(), self.state)
+        rollout_buffer.close(bootstrap.finish())
+        return True
+
+    def _told(self) -> NDArray[Any]:
+        return np.where(self.withheld, np.nan, self.rewards)
+
+    def _draw_withheld(self, count: int) -> NDArray[np.bool_]:
+        return torch.rand(count, generator=self.model.generator).numpy() < WITHHELD_SHARE
+
+    def _checked(self, batch: Batch, envs: list[int] | None = None) -> Batch:
+        check_finite(batch, f"step {self.model.num_timesteps // self.model.n_envs}", envs)
+        return batch
+
+    def _end_episodes(self, infos: list[dict[str, Any]], dones: NDArray[np.bool_]) -> None:
+        self.elapsed = np.where(dones, 0, self.elapsed + 1)
+        if dones.any():
+            ended, withholding = dones.nonzero()[0], self.model.withholding
+            self.model._update_info_buffer([infos[env] for env in ended], dones[ended])
+            for env in ended:
+                if "episode" in infos[env]:
+                    returns = withholding.withheld if self.withheld[env] else withholding.told
+                    returns.add(float(infos[env]["episode"]["r"]))
+            self.withheld[ended] = self._draw_withheld(len(ended))
+
+    def _note_truncations(
+        self, bootstrap: Bootstrap, time: int, infos: list[dict[str, Any]], dones: NDArray[np.bool_]
+    ) -> None:
+        cut = np.array([env for env in dones.nonzero()[0] if infos[env].get("TimeLimit.truncated")], np.intp)
+        if len(cut) and self.model.settings.bootstrap_truncation:
+            finals = [flatten_observation(infos[env]["terminal_observation"]) for env in cut]
+            batch = self._checked(
+                {name: np.stack([final[name] for final in finals]) for name in finals[0]}, cut.tolist()
+            )
+            bootstrap.add(time, cut, batch, self.elapsed[cut] + 1, self._told()[cut], self.state)

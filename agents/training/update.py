@@ -1,0 +1,72 @@
+"""Learn from a rollout."""
+
+import itertools
+from collections import defaultdict
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from stable_baselines3.common.utils import explained_variance
+
+from reconmem.agents.networks.encoders import refit_raw_inputs, train_encoder_further
+from reconmem.agents.settings import PPOSettings
+from reconmem.agents.training.losses import ppo_loss
+from reconmem.agents.training.rollout import Rollout
+from reconmem.memory.encoders.statistics import RunningStandardiser
+
+if TYPE_CHECKING:
+    from reconmem.agents.ppo import MemoryPPO
+
+
+def update(model: "MemoryPPO", rollout: Rollout, settings: PPOSettings) -> dict[str, float]:
+    """PPO's epochs, with `settings` that are resolved and scheduled. Returns the curves to log."""
+    policy, optimizer, steps, real = model.policy, model.policy.optimizer, rollout.steps, rollout.steps.real
+    untimed = policy.critic.fit_time(rollout.returns[real], steps.value[real], steps.situation.elapsed[real])
+    policy.critic.rescale(untimed)
+    advantages = rollout.advantages[real]
+    unit = model.pace.advantage_unit(advantages.std(correction=0).item())
+    if settings.normalize_advantage:
+        rollout.advantages = (rollout.advantages - advantages.mean()) / unit
+    optimizer.param_groups[0]["lr"] = step_size = settings.learning_rate * model.pace.stake * model.pace.trust
+
+    history = defaultdict(list)
+    epochs = (rollout.minibatches(model.batch_size, model.generator) for _ in range(settings.n_epochs))
+    for batch in itertools.chain.from_iterable(epochs):
+        loss, parts = ppo_loss(policy, batch, settings, model.pace, model.num_timesteps)
+        for name, part in parts.items():
+            history[name].append(part)
+        if settings.target_kl is not None and parts["approx_kl"] > 1.5 * settings.target_kl:
+            break
+        optimizer.zero_grad()
+        loss.backward()
+        if not torch.nn.utils.clip_grad_norm_(optimizer.param_groups[0]["params"], settings.max_grad_norm).isfinite():
+            raise FloatingPointError(f"the gradient is not finite at step {model.num_timesteps:,}")
+        optimizer.step()
+        model._n_updates += 1
+
+    curves = {name: float(np.mean(parts)) for name, parts in history.items()}
+    model.pace.note_divergence(curves["approx_kl"], model.num_timesteps)
+    if settings.encoder_updates:
+        losses = train_encoder_further(policy, rollout.observations, settings.encoder_updates, model.generator)
+        curves |= {f"encoder_{name}_loss": loss for name, loss in losses.items()}
+    _follow_inputs(model, rollout)
+    values, returns = rollout.steps.value.cpu().numpy().ravel(), rollout.returns.cpu().numpy().ravel()
+    return curves | {
+        "explained_variance": explained_variance(values, returns),
+        "learning_rate": settings.learning_rate,
+        "step_size": step_size,
+        "stake": model.pace.stake,
+        "ent_coef": settings.ent_coef or 0.0,
+        "clip_range": settings.clip_range,
+    }
+
+
+def _follow_inputs(model: "MemoryPPO", rollout: Rollout) -> None:
+    """Between rollouts, so that a replay sees each step as it was collected."""
+    policy, stake = model.policy, model.pace.stake
+    refit_raw_inputs(policy, rollout.observations)
+    policy.agent.encoder.fit_rewards(rollout.steps.reward)
+    for module in policy.modules():
+        if isinstance(module, RunningStandardiser):
+            module.update(stake)
+    policy.agent.make_room(model.longest_episode)
