@@ -104,7 +104,7 @@ def test_recurrent_ppos_keywords():
             gae_lambda=0.95, clip_range=0.2, clip_range_vf=0.5, normalize_advantage=True, ent_coef=0.0, vf_coef=0.5,
             max_grad_norm=0.5, use_sde=False, sde_sample_freq=-1, target_kl=None, stats_window_size=10,
             tensorboard_log=None, policy_kwargs={"lstm_hidden_size": 12, "enable_critic_lstm": False}, verbose=0,
-            seed=1, device="cpu", pretrain_steps=64,
+            seed=1, device="cpu", n_envs=64, pretrain_steps=64,
         )  # fmt: skip
     assert model.policy.agent.controller.width == 12
     assert model.learn(256)._n_updates == 3 * 256 // 128
