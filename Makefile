@@ -7,7 +7,7 @@ TORCH_INDEX ?=
 FLOOR_TORCH ?=
 FLOORS := build/floors
 
-.PHONY: demo test floors setup
+.PHONY: demo test test-cuda floors setup
 
 demo: setup
 	$(BIN)/reconmem train
@@ -17,6 +17,9 @@ test: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy -p reconmem
 	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
+
+test-cuda: setup
+	$(BIN)/pytest -m cuda tests/test_cuda.py
 
 # Try the lowest versions that pyproject.toml allows, in a venv of their own.
 floors:

@@ -22,7 +22,7 @@ class Panels(NamedTuple):
 
 def scene(policy: MemoryPolicy, observation: Batch) -> Tensor:
     """The first picture of `observation`, which is a batch of one."""
-    picture = policy.reader.inputs(observation)[0].to(policy.device)
+    picture = policy.reader.inputs(observation)[0].to(policy.device, torch.float32)
     return _as_rgb(picture - picture.min())
 
 

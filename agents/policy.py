@@ -13,13 +13,17 @@ from reconmem.agents.networks import head
 from reconmem.agents.networks.actions import actions_for
 from reconmem.agents.networks.critic import Critic
 from reconmem.agents.networks.encoders import build_encoder
+from reconmem.agents.networks.extractor import Extractor, ExtractorReader
 from reconmem.agents.networks.observations import Batch, ObservationReader
 from reconmem.agents.networks.task_network import TaskNetwork, TaskNetworks, shallow_network
 from reconmem.agents.settings import AgentSettings
+from reconmem.agents.training.optimizer import MuonAdam
 from reconmem.agents.trees import tree_leaves, tree_map
 from reconmem.envs.wrappers.adapters import flatten_observation
 from reconmem.envs.wrappers.masks import ACTION_MASK
 from reconmem.errors import InputError
+from reconmem.memory.banks.reconstructive import Recalled
+from reconmem.memory.encoders.encoder import Percept, Traced
 from reconmem.memory.encoders.layers import high_gain_linear
 from reconmem.memory.encoders.transitions import FADING, Transition
 
@@ -50,7 +54,7 @@ class Decision(NamedTuple):
 
 
 class MemoryPolicy(nn.Module):
-    optimizer: torch.optim.Adam  # set by the trainer, under the name that Stable-Baselines3's callbacks expect
+    optimizer: MuonAdam  # set by the trainer, under the name that Stable-Baselines3's callbacks expect
 
     def __init__(
         self,
@@ -58,9 +62,14 @@ class MemoryPolicy(nn.Module):
         observation_space: spaces.Space[Any],
         action_space: spaces.Space[Any],
         settings: AgentSettings,
+        extractor: Extractor | None = None,
     ) -> None:
         super().__init__()
-        self.reader = ObservationReader(observation_space, settings.channels, by_shape=settings.is_legacy)
+        self.reader = (
+            ExtractorReader(observation_space, extractor)
+            if extractor
+            else ObservationReader(observation_space, settings.channels, by_shape=settings.is_legacy)
+        )
         self.actions = actions_for(action_space, joint=not settings.is_legacy)
         self.reader.check_mask(action_space)
         self.agent = agent_class(build_encoder(self.reader, settings, self.actions.size), settings)
@@ -69,7 +78,8 @@ class MemoryPolicy(nn.Module):
         if settings.persistent and agent_class.banks is Agent.banks:
             raise InputError(f"persistent needs an agent with banks, which {agent_class.__name__} lacks")
         hidden, count = 2 * settings.width, settings.task_networks
-        self.output_sizes = [self.actions.size, self.agent.facts_by_action]  # the distribution, and each fact's vote
+        facts = self.agent.facts_by_action + len(self.agent.encoder.aligned)
+        self.output_sizes = [self.actions.size, self.actions.reaches * facts]  # the distribution, and each fact's votes
         sizes = self.agent.conclusion_size, hidden, sum(self.output_sizes)
         kind = shallow_network if settings.is_legacy else TaskNetwork
         self.task_network = TaskNetworks(count, *sizes, kind) if count > 1 else kind(*sizes)
@@ -88,13 +98,26 @@ class MemoryPolicy(nn.Module):
     @torch.inference_mode()
     def perceive(self, batch: Batch, elapsed: NDArray[np.int64], reward: ArrayLike, state: PolicyState) -> Situation:
         """`reward` [batch] is what the last action was paid, or NaN where that is not told."""
-        encoder, device = self.agent.encoder, self.device
-        percept = encoder([tensor.to(device) for tensor in self.reader.inputs(batch)])
-        if not self.agent.reads_traces:
-            percept = percept._replace(trace=tree_map(lambda part: part.new_zeros(len(part), 0), percept.trace))
+        encoder, device, percept = self.agent.encoder, self.device, self._encode(batch)
         steps, paid = torch.tensor(elapsed, device=device), torch.tensor(reward, dtype=torch.float32, device=device)
         transition = encoder.transition(percept, state.embedding, state.recent, state.action, paid, first=steps == 0)
         return Situation(transition, self.reader.allowed_actions(batch).to(device), steps)
+
+    def perceive_again(self, batch: Batch, situations: Situation, traced: Traced) -> Situation:
+        """`situations` [time, batch], with their observations [time × batch] encoded by today's filters."""
+        old = situations.percept
+        trace, embedding, layout = tree_map(
+            lambda part: part.unflatten(0, old.first.shape[:2]), self._encode(batch, traced)
+        )
+        before = torch.cat([old.before[:1], embedding[:-1]]) * (1 - old.first)
+        trace = tree_map(Tensor.detach, trace)
+        return situations._replace(percept=old._replace(trace=trace, embedding=embedding, layout=layout, before=before))
+
+    def _encode(self, batch: Batch, traced: Traced = "all") -> Percept:
+        return self.agent.encoder(
+            [tensor.to(self.device) for tensor in self.reader.inputs(batch)],
+            traced if self.agent.reads_traces else "none",
+        )
 
     @torch.inference_mode()
     def decide(self, situation: Situation, state: PolicyState, choose: Chooser) -> tuple[Decision, PolicyState]:
@@ -112,11 +135,18 @@ class MemoryPolicy(nn.Module):
         return state._replace(agent=own, action=self.actions.features(actions))
 
     def replay(
-        self, situations: Situation, state: State, operations: Tensor, slots: Tensor | None, actions: Tensor
+        self,
+        situations: Situation,
+        state: State,
+        operations: Tensor,
+        slots: Tensor | None,
+        actions: Tensor,
+        recalled: Recalled | None = None,
     ) -> Decision:
         """Decide again on steps [time, batch, ...] that were taken, now with a gradient. This uses up `state`."""
         percept, starts = situations.percept, situations.elapsed == 0
-        trajectory = Trajectory(self.agent.see(percept), percept, starts, operations, slots, self._heard(actions))
+        heard = self._heard(actions)
+        trajectory = Trajectory(self.agent.see(percept), percept, starts, operations, slots, heard, recalled)
         return self._conclude(self.agent.replay(trajectory, state), situations)
 
     def _heard(self, actions: Tensor) -> Tensor | None:
@@ -124,8 +154,10 @@ class MemoryPolicy(nn.Module):
 
     def _conclude(self, thought: Thought, situation: Situation) -> Decision:
         outputs, votes = self.task_network(thought.conclusion).split(self.output_sizes, -1)
-        if self.agent.facts_by_action:  # one weight serves every action, so a rule learned for one holds for all
-            outputs = outputs + (votes.unsqueeze(-2) @ thought.facts).squeeze(-2)
+        if votes.shape[-1]:  # one weight serves every action, so a rule learned for one holds for all
+            seen = self.agent.encoder.by_action(situation.percept.embedding)
+            facts = seen if thought.facts is None else torch.cat([thought.facts, seen], -2)
+            outputs = outputs + self.actions.count_votes(votes.unflatten(-1, (self.actions.reaches, -1)), facts)
         distribution = self.actions.parametrise(outputs, situation.allowed)
         return Decision(thought, distribution, self.critic(thought.outlook, situation.elapsed))
 

@@ -9,6 +9,7 @@ from collections.abc import Collection, Mapping
 from typing import Any, Self
 
 import torch
+from gymnasium import spaces
 from numpy.typing import ArrayLike, NDArray
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
@@ -23,7 +24,8 @@ from reconmem.agents.models.base import Agent
 from reconmem.agents.models.baselines import LstmAgent, MlpAgent
 from reconmem.agents.models.ntm import Ntm1Agent, NtmAgent
 from reconmem.agents.models.reconstructive import ReconstructiveAgent
-from reconmem.agents.networks.encoders import load_pretrained, pretrain_encoder
+from reconmem.agents.networks.encoders import LABELS, load_pretrained, pretrain_encoder
+from reconmem.agents.networks.extractor import Extractor, Recipe, recalled_keywords
 from reconmem.agents.networks.observations import check_spaces
 from reconmem.agents.policy import MemoryPolicy, PolicyState
 from reconmem.agents.settings import AgentSettings, PPOSettings
@@ -32,16 +34,17 @@ from reconmem.agents.settings.keywords import from_keywords
 from reconmem.agents.settings.training import MAX_ENVS, Schedule
 from reconmem.agents.training import reports
 from reconmem.agents.training.collect import Collector
-from reconmem.agents.training.devices import find_device, flushing_denormals
+from reconmem.agents.training.defaults import resolved
+from reconmem.agents.training.devices import fastest_device, find_device, flushing_denormals
 from reconmem.agents.training.footprint import check_footprint
 from reconmem.agents.training.optimizer import MuonAdam
-from reconmem.agents.training.pace import Pace, entropy_weight, minibatch_size
+from reconmem.agents.training.pace import Pace
 from reconmem.agents.training.rollout import Rollout
 from reconmem.agents.training.update import update
 from reconmem.agents.training.withholding import Withholding
 from reconmem.archive import AnyPath, Tensors
 from reconmem.envs.factory import AnyEnv, as_vec_env
-from reconmem.envs.vector.attributes import check_mask_is_observed
+from reconmem.envs.vector.attributes import check_mask_is_observed, offers
 from reconmem.envs.wrappers.adapters import flatten_space
 from reconmem.errors import InputError, check_range, unknown
 
@@ -126,7 +129,9 @@ class MemoryPPO(OnPolicyAlgorithm):
         }
         self.missing_schedules: set[str] = set()  # those that a loaded model trained with, and has not been given again
         self.settings = from_keywords(PPOSettings, settings)
-        self.agent_settings = from_keywords(AgentSettings, policy_kwargs or {})
+        network = dict(policy_kwargs or {})
+        self.extractor_recipe = Recipe.taken_from(network)
+        self.agent_settings = from_keywords(AgentSettings, network)
         super().__init__(
             MemoryPolicy,  # type: ignore[arg-type]
             # Set below, because the base class would transpose pictures and refuse spaces that we can take.
@@ -134,7 +139,7 @@ class MemoryPPO(OnPolicyAlgorithm):
             learning_rate=self.schedules.get("learning_rate", self.settings.learning_rate),
             n_steps=0,
             gamma=self.settings.gamma,
-            gae_lambda=self.settings.gae_lambda,
+            gae_lambda=self.settings.gae_lambda,  # type: ignore[arg-type]
             ent_coef=self.settings.ent_coef,  # type: ignore[arg-type]
             vf_coef=self.settings.vf_coef,
             max_grad_norm=self.settings.max_grad_norm,
@@ -145,15 +150,16 @@ class MemoryPPO(OnPolicyAlgorithm):
             policy_kwargs=policy_kwargs,
             verbose=verbose,
             seed=seed,
-            device=find_device(device),
+            device=find_device("cpu" if device == "auto" else device),  # until the network is known
             _init_setup_model=False,
         )
+        self._chooses_device = device == "auto"
         self.generator = torch.Generator()  # all of training's randomness, so that nothing else can disturb it
         self.generator.manual_seed(self.generator.seed() if seed is None else int(seed))
         self.rollout_buffer = Rollout(self.settings.gradient_window)
         self.pace, self.withholding = Pace(), Withholding()
         self.relayed_reward: ArrayLike | None = None  # for the next `predict`, from a `RewardRelay`
-        self._said_reward_matters = False
+        self._said_reward_matters = self._has_labels = False
         self.rollouts = 0
         self.longest_episode = 1  # finished or not
         self.seconds = 0.0  # spent in `learn`
@@ -162,24 +168,39 @@ class MemoryPPO(OnPolicyAlgorithm):
             if seed is not None:
                 set_random_seed(int(seed))  # for environments that draw from the global generators
             vec_env = as_vec_env(env, self.settings.n_envs, env_kwargs)
-            self.observation_space = flatten_space(vec_env.observation_space)
-            self.action_space = vec_env.action_space
+            self._take_spaces(flatten_space(vec_env.observation_space), vec_env.action_space)
             self.set_env(vec_env)
             self._setup_model()
             check_effects(self.agent_name, self.agent_settings, self.settings, self.policy.agent.encoder, inherited)
+            if self.extractor_recipe and self.policy.agent.max_operations:
+                warnings.warn(
+                    "a features extractor has no decoder: the look and reconstructive read are off", stacklevel=2
+                )
             load_pretrained(
                 self.policy.agent.encoder, self.policy_kwargs.get("encoder", ""), self.agent_settings.weights
             )
 
+    def _take_spaces(self, observation_space: spaces.Space[Any], action_space: spaces.Space[Any]) -> None:
+        self.observation_space, self.action_space = observation_space, action_space
+        with torch.random.fork_rng(devices=[]), torch.device("meta"):
+            self._outline = self._build_policy()  # its tensors have shapes, but no storage
+        if self._chooses_device:
+            self.device = fastest_device(self._outline)
+
     def _build_policy(self) -> MemoryPolicy:
-        return MemoryPolicy(self.agent_class, self.observation_space, self.action_space, self.agent_settings)
+        extractor = None
+        if self.extractor_recipe:
+            with torch.device("cpu"):  # even for an outline on the meta device, which a user's module may not support
+                extractor = Extractor(self.extractor_recipe, self.observation_space)
+        return MemoryPolicy(self.agent_class, self.observation_space, self.action_space, self.agent_settings, extractor)
 
     def _setup_model(self) -> None:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(self._draw_seed())
             self.policy = self._build_policy().to(self.device)
         self.policy.agent.make_room(self.longest_episode)
-        self.policy.optimizer = MuonAdam(self.policy.named_parameters(), self.settings.muon, narrowest=5)
+        with self.policy.agent.encoder.thawed():
+            self.policy.optimizer = MuonAdam.for_policy(self.policy, self.settings.muon)
         self._setup_lr_schedule()
 
     def set_env(self, env: AnyEnv, force_reset: bool = True) -> None:
@@ -190,11 +211,11 @@ class MemoryPPO(OnPolicyAlgorithm):
             env = normalisation.normalised(env, normaliser)
         check_spaces(env, self.observation_space, self.action_space)
         n_steps = self.settings.rollout_length(env.num_envs)
-        check_footprint(self._build_policy, self.settings, env.num_envs, n_steps, self.device)
+        check_footprint(self._outline, self.settings, env.num_envs, n_steps, self.device)
         if force_reset or self.env is None or env.num_envs != self.n_envs:
             self._last_obs = None
         self.env, self.n_envs, self.n_steps = env, env.num_envs, n_steps
-        self._vec_normalize_env = unwrap_vec_normalize(env)
+        self._vec_normalize_env, self._has_labels = unwrap_vec_normalize(env), offers(env, LABELS)
 
     def learn(
         self,
@@ -225,7 +246,8 @@ class MemoryPPO(OnPolicyAlgorithm):
             self._last_obs = None
             if not self.policy.agent.encoder.pretrained:
                 self.env.seed(self._draw_seed())
-                pretrain_encoder(self.policy, self.env, self.settings, self.generator, progress_bar or self.verbose > 0)
+                shows_progress = progress_bar or self.verbose > 0
+                pretrain_encoder(self.policy, self.env, self.resolved_settings(), self.generator, shows_progress)
             self.env.seed(self._draw_seed())
             state = self.policy.initial_state(self.n_envs)
             if self.lasting_banks:
@@ -249,12 +271,13 @@ class MemoryPPO(OnPolicyAlgorithm):
 
     def collect_rollouts(self, env: VecEnv, callback: BaseCallback, rollout_buffer: Any, n_rollout_steps: int) -> bool:
         """Fill a new `Rollout`, estimate its advantages and report."""
-        self.rollout_buffer = rollout = Rollout(self.settings.gradient_window)
+        settings = self.resolved_settings()
+        self.rollout_buffer = rollout = Rollout(settings.gradient_window, bool(settings.trains_encoder))
         check_mask_is_observed(env)
         callback.on_rollout_start()
         if not self._collector.collect(rollout, n_rollout_steps, callback, self.rollouts % READS_EVERY == 0):
             return False
-        rollout.estimate_advantages(self.settings.gamma, self.settings.gae_lambda)
+        rollout.estimate_advantages(settings.gamma, settings.gae_lambda, self._collector.overtime)
         self.longest_episode = max(self.longest_episode, int(rollout.steps.situation.elapsed.max()) + 1)
 
         seconds = time.monotonic() - self._training_since
@@ -275,10 +298,8 @@ class MemoryPPO(OnPolicyAlgorithm):
 
     def resolved_settings(self) -> PPOSettings:
         """The settings, with those that were left to adapt filled in."""
-        settings, steps = self.settings, self.num_timesteps
-        usual = entropy_weight(steps) * self.policy.actions.pays_for_entropy
-        ent_coef = usual if settings.ent_coef is None else settings.ent_coef
-        return dataclasses.replace(settings, ent_coef=ent_coef, batch_size=settings.batch_size or minibatch_size(steps))
+        rollout_size = self.n_steps * self.env.num_envs if self.env else 0
+        return resolved(self.settings, self.policy, self.num_timesteps, rollout_size, self._has_labels)
 
     def _scheduled_settings(self) -> PPOSettings:
         remaining = self._current_progress_remaining
@@ -350,17 +371,17 @@ class MemoryPPO(OnPolicyAlgorithm):
             if not (policy or description["agent"]):
                 raise InputError(f"{path} holds a custom agent: pass its class to load() as `policy`")
             saved = {name: description[name] for name in ("policy_kwargs", "seed", "tensorboard_log")}
-            changes["policy_kwargs"] = {**saved["policy_kwargs"], **changes.get("policy_kwargs", {})}
+            given, extractor = changes.get("policy_kwargs", {}), description["extractor"]
+            changes["policy_kwargs"] = (
+                saved["policy_kwargs"] | (extractor and recalled_keywords(extractor, given)) | given
+            )
             model = cls(
                 policy or description["agent"], None, device=device, **(saved | description["settings"] | changes)
             )
             model.missing_schedules = set(description["schedules"]) - set(changes)
-            model.observation_space = build_space(description["observation_space"])
-            model.action_space = build_space(description["action_space"])
-            with torch.device("meta"):  # nothing is allocated for sizes that the stored tensors do not bear out
-                outline = model._build_policy()
-            snapshot.fitted(outline, description, tensors)
-            check_footprint(model._build_policy, model.settings, 1, 1, model.device)
+            model._take_spaces(build_space(description["observation_space"]), build_space(description["action_space"]))
+            snapshot.fitted(model._outline, description, tensors)  # before anything is allocated for the declared sizes
+            check_footprint(model._outline, model.settings, 1, 1, model.device)
             model._setup_model()
             snapshot.restore(model, description, tensors)
         if "seed" in changes and model.seed is not None:

@@ -32,7 +32,8 @@ def tree_index(tree: Tree, index: Any) -> Tree:
 
 
 def tree_stack(trees: Sequence[Tree]) -> Tree:
-    return tree_map(lambda *tensors: torch.stack(tensors), *trees)
+    """One tree alone is not copied, since it may be a whole bank."""
+    return tree_map(lambda first, *rest: torch.stack([first, *rest]) if rest else first.unsqueeze(0), *trees)
 
 
 def tree_bytes(tree: Any) -> int:

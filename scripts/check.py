@@ -70,8 +70,8 @@ def describe(part: Part) -> str:
     text = {
         "picture": f"a {size} picture with {part.shape[0]} channel(s), through convolutions",
         "grid": f"a {size} grid of categories, as {part.shape[0]} one-hot planes, through convolutions",
-        "categories": f"categories, as {part.shape[0]} one-hot inputs, through dense layers",
-        "vector": f"{part.shape[0]} number(s), through dense layers",
+        "categories": f"categories, as {part.shape[0]} one-hot inputs",
+        "vector": f"{part.shape[0]} number(s), each on its own scale",
     }[part.kind]
     return text + ("; it also masks the actions" if mask_names([part.name]) else "")
 

@@ -49,7 +49,11 @@ def _restore_process():
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", *(f"docs/{name}.md" for name in ("commands", "python", "mechanisms", "photographs", "ntm"))]
+    "page",
+    [
+        "README.md",
+        *(f"docs/{name}.md" for name in ("commands", "python", "pictures", "mechanisms", "photographs", "ntm")),
+    ],
 )
 def test_a_page_runs_with_its_training_cut_short(page, monkeypatch):
     learn = MemoryPPO.learn

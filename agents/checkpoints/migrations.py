@@ -11,6 +11,7 @@ from reconmem.archive import Tensors, prefixed
 Values = dict[str, Any]
 
 GROWN_IN_FORMAT_2 = re.compile(r"agent\.(.*addressing\.query\.2|key_code\.2|projections\.\d)\.(weight|bias)")
+GROWN_IN_FORMAT_6 = re.compile(r"agent\.hindsight\.weight|task_network\.(networks\.\d+\.)?last\.(weight|bias)")
 ADDED_IN_FORMAT_5 = re.compile(
     r"critic\.(by_time|latest)|agent\.(hindsight\.weight|change\.\w+|encoder\.(gain|reward_\w+)|working\._extra_state)"
 )
@@ -40,8 +41,8 @@ FORMAT_4_TRAINING: dict[str, Any] = {
 }  # fmt: skip
 
 
-def migrated_settings(network: Values, training: Values) -> tuple[Values, Values]:
-    """From format 4 or earlier, to settings that build the same network. Those of the warm-up have no successor."""
+def settings_from_format_4(network: Values, training: Values) -> tuple[Values, Values]:
+    """To those of format 5 that build the same network. Those of the warm-up have no successor."""
     network, training = FORMAT_4_NETWORK | network, FORMAT_4_TRAINING | training
     legacy = ["wiring", *(option for option in ("follows_reads", "tallies") if network[option])]
     network |= {"legacy": legacy, "layers": 2, "carries_reads": True}
@@ -53,19 +54,48 @@ def migrated_settings(network: Values, training: Values) -> tuple[Values, Values
     return network, training
 
 
+def settings_from_format_5(network: Values, training: Values) -> tuple[Values, Values]:
+    """Its encoders had no strides, and were frozen."""
+    legacy = network.get("legacy", [])
+    legacy = [*legacy, "full_size"] if isinstance(legacy, list | tuple) else legacy  # anything else is refused later
+    return network | {"legacy": legacy}, {
+        "gae_lambda": 0.7,
+        "pretrain_updates": 400,
+        "trains_encoder": False,
+    } | training
+
+
 def migrated_description(description: Values) -> Values:
-    if description["version"] > 4:
-        return description
-    training = {"muon": description["version"] > 1} | description["settings"]  # format 1 had only Adam
-    network, training = migrated_settings(description["policy_kwargs"], training)
-    return description | {"policy_kwargs": network, "settings": training, "pace": {}, "withholding": {}}
+    version, network, training = description["version"], description["policy_kwargs"], description["settings"]
+    if version < 5:
+        network, training = settings_from_format_4(network, {"muon": version > 1} | training)  # format 1 had only Adam
+        description = description | {"pace": {}, "withholding": {}}
+    if version < 6:
+        network, training = settings_from_format_5(network, training)
+        description = description | {"extractor": {}}
+    return description | {"policy_kwargs": network, "settings": training}
 
 
 def migrated_tensors(version: int, tensors: Tensors, own_weights: Tensors) -> Tensors:
     """`own_weights` give today's shapes, and the first values of statistics."""
     if version < 2:
         tensors = _from_format_1(dict(tensors), own_weights)
-    return _from_format_4(tensors, own_weights) if version < 5 else tensors
+    if version < 5:
+        tensors = _from_format_4(tensors, own_weights)
+    # Format 6 appends inputs and votes for the features that belong to an action, and for its neighbours.
+    return _grown(tensors, own_weights, GROWN_IN_FORMAT_6) if version < 6 else tensors
+
+
+def _grown(tensors: Tensors, own_weights: Tensors, pattern: re.Pattern[str]) -> Tensors:
+    """With zeros appended to the weights that match `pattern`, and to their moments."""
+    tensors = dict(tensors)
+    for name, own in own_weights.items():
+        keys = {f"policy/{name}", f"optimizer/{name}/exp_avg", f"optimizer/{name}/exp_avg_sq"}
+        for key in keys & tensors.keys() if pattern.fullmatch(name) else ():
+            growth = [max(new - old, 0) for old, new in zip(tensors[key].shape, own.shape, strict=True)]
+            padding = [side for added in reversed(growth) for side in (0, added)]
+            tensors[key] = F.pad(tensors[key].to(own.device), padding)  # which may be `meta`, to check its shape
+    return tensors
 
 
 def _from_format_4(tensors: Tensors, own_weights: Tensors) -> Tensors:
@@ -87,12 +117,8 @@ def _from_format_1(tensors: Tensors, own_weights: Tensors) -> Tensors:
             tensors.setdefault(f"policy/{name}", torch.zeros_like(own))
         stored = {f"policy/{name}": 4.0, f"optimizer/{name}/exp_avg": 1 / 4, f"optimizer/{name}/exp_avg_sq": 1 / 16}
         for key in stored.keys() & tensors.keys():
-            if GROWN_IN_FORMAT_2.fullmatch(name):
-                growth = [max(new - old, 0) for old, new in zip(tensors[key].shape, own.shape, strict=True)]
-                padding = [side for added in reversed(growth) for side in (0, added)]
-                tensors[key] = F.pad(tensors[key].to(own.device), padding)  # which may be `meta`, to check its shape
-            elif name == "agent.sight.weight":
+            if name == "agent.sight.weight":
                 embedding_size = len(own_weights["agent.encoder.seen_statistics.mean"])
                 is_layout = torch.arange(tensors[key].shape[1]) >= embedding_size
                 tensors[key] = tensors[key].where(~is_layout, stored[key] * tensors[key])
-    return tensors
+    return _grown(tensors, own_weights, GROWN_IN_FORMAT_2)

@@ -17,7 +17,7 @@ from reconmem.errors import InputError
 if TYPE_CHECKING:
     from reconmem.agents.ppo import MemoryPPO
 
-CHECKPOINT = Format("checkpoint", version=5)
+CHECKPOINT = Format("checkpoint", version=6)
 COUNTERS = ("num_timesteps", "_n_updates", "rollouts", "longest_episode", "seconds")
 
 
@@ -27,6 +27,7 @@ def describe(model: "MemoryPPO") -> tuple[dict[str, Any], dict[str, Tensor]]:
         "observation_space": describe_space(model.observation_space),
         "action_space": describe_space(model.action_space),
         "policy_kwargs": dataclasses.asdict(model.agent_settings),
+        "extractor": model.extractor_recipe.describe() if model.extractor_recipe else {},
         "settings": dataclasses.asdict(model.settings),
         "schedules": sorted({*model.schedules, *model.missing_schedules}),
         "seed": model.seed,
@@ -60,7 +61,7 @@ def restore_parameters(model: "MemoryPPO", description: dict[str, Any], tensors:
     policy = model.policy
     tensors = fitted(policy, description, tensors)
     policy.load_state_dict(section("policy", tensors))
-    trainable = [name for name, parameter in policy.named_parameters() if parameter.requires_grad]
+    trainable = policy.optimizer.named_parameters()
     moments = {index: section(f"optimizer/{name}", tensors) for index, name in enumerate(trainable)}
     state = {index: values for index, values in moments.items() if values}
     policy.optimizer.load_state_dict({**policy.optimizer.state_dict(), "state": state})

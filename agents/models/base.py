@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from reconmem.agents.settings import AgentSettings
 from reconmem.agents.trees import tree_index, tree_map, tree_stack
 from reconmem.archive import Tensors
+from reconmem.memory.banks.reconstructive import Recalled
 from reconmem.memory.encoders.layers import code_linear, high_gain_linear
 from reconmem.memory.encoders.statistics import RunningStandardiser
 from reconmem.memory.encoders.transitions import Transition, TransitionEncoder
@@ -35,6 +36,7 @@ class Thought(NamedTuple):
     operation_prior: Tensor | None = None  # logits that the head is drawn to while much is at stake; by default, even
     facts: Tensor | None = None  # [batch, facts_by_action, action], which vote for each action as the task network says
     slots: Tensor | None = None  # [batch, bank], where the step was written; a replay is told
+    recalled: Recalled | None = None  # [batch, tick, ...]; a replay may be told
 
     @classmethod
     def immediate(cls, features: Tensor) -> "Thought":
@@ -56,6 +58,7 @@ class Trajectory(NamedTuple):
     operations: Tensor  # [time, batch, tick]
     slots: Tensor | None  # [time, batch, bank]
     heard: Tensor | None  # the view of each action, with `feeds_back`
+    recalled: Recalled | None = None
 
 
 class ReadRecord(NamedTuple):
@@ -98,7 +101,7 @@ class Agent(nn.Module, ABC):
         self.sees_layout = settings.sees_layout
         self.sight = high_gain_linear(encoder.embedding_size + encoder.layout_size * self.sees_layout, settings.width)
         self.change = RunningStandardiser(encoder.embedding_size)
-        self.hindsight = code_linear(encoder.transition_size + 1, settings.width)
+        self.hindsight = code_linear(encoder.transition_size + 1 + len(encoder.aligned), settings.width)
         self.lesions: frozenset[int] = frozenset(map(OPERATIONS.index, settings.without))
         self.on_read: Callable[[ReadRecord], None] | None = None
 
@@ -110,7 +113,8 @@ class Agent(nn.Module, ABC):
             self.encoder.gain * embedding,
             self.changes(percept) * (self.sees_change * embedding.shape[-1] ** -0.5),
         ]
-        transition = torch.cat([*scaled, percept.action, percept.reward, percept.told, percept.first], -1)
+        acted_on = (self.encoder.by_action(embedding) * percept.action.unsqueeze(-2)).sum(-1)
+        transition = torch.cat([*scaled, percept.action, percept.reward, percept.told, percept.first, acted_on], -1)
         return (self.sight(features) + self.hindsight(HINDSIGHT_GAIN * transition)).relu()
 
     def changes(self, percept: Transition) -> Tensor:

@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -29,10 +30,10 @@ from reconmem.memory.banks.addressing import Prior
 from reconmem.memory.banks.bank import Bank
 from reconmem.memory.banks.embeddings import EmbeddingMemory
 from reconmem.memory.banks.readers import Readers
-from reconmem.memory.banks.reconstructive import Reconstruction, ReconstructiveMemory, TraceBank
+from reconmem.memory.banks.reconstructive import Recalled, Reconstruction, ReconstructiveMemory, TraceBank
 from reconmem.memory.banks.transitions import TransitionMemory
 from reconmem.memory.banks.working import Survey, WorkingMemory, WorkingRead
-from reconmem.memory.encoders.encoder import Percept
+from reconmem.memory.encoders.encoder import Percept, Trace
 from reconmem.memory.encoders.keys import KEYS
 from reconmem.memory.encoders.layers import code_linear, high_gain_linear
 from reconmem.memory.encoders.motion import Motion
@@ -59,6 +60,7 @@ class Outcome(NamedTuple):
     losses: tuple[Tensor, ...] = ()  # each [row]
     reconstruction: Reconstruction | None = None
     working: WorkingRead | None = None
+    recalled: Recalled | None = None
 
 
 class ReconstructiveAgent(Agent):
@@ -96,6 +98,9 @@ class ReconstructiveAgent(Agent):
             settings.recalled,
             Prior(settings.resemblance, 0),
             settings.mechanisms(),
+        )
+        self.replays_recalls = (
+            self.reads_traces and self.keys.glances and not (settings.imagines or settings.checks_fidelity)
         )
         self.key_code = nn.Sequential(
             high_gain_linear(context, width), nn.ReLU(), nn.Linear(width, self.keys.request_size)
@@ -163,14 +168,19 @@ class ReconstructiveAgent(Agent):
         return thought._replace(slots=slots), state._replace(last_layout=percept.layout) if self.motion.size else state
 
     def replay(self, trajectory: Trajectory, state: ReconstructiveState) -> Thought:
-        seen, percept, starts, operations, slots, _ = trajectory
+        seen, percept, starts, operations, slots, _, known = trajectory
         if not self.unrolls or slots is None:
             return super().replay(trajectory, state)
         y = self.controller.run(seen, starts, state.controller)
         last_layouts = state.last_layout
         if self.motion.size:
             last_layouts = (torch.cat([last_layouts[None], percept.layout[:-1]]) * ~starts.unsqueeze(2)).flatten(0, 1)
-        rows = tree_map(lambda part: part.flatten(0, 1), percept)
+        if known:  # nothing is decoded, so the lower layers need not be copied
+            percept = percept._replace(trace=self.encoder.only_tops(percept.trace))
+            state = state._replace(
+                traces=TraceBank(state.traces.catalogue, *self.encoder.only_tops(Trace(*state.traces[1:])))
+            )
+        rows, known = tree_map(lambda part: part.flatten(0, 1), (percept, known))
         memory, forgets = self._memory(rows, last_layouts), starts & (not self.persistent)
         state = state._replace(
             working=state.working.unrolled(memory.unflatten(0, starts.shape), slots[..., 0], forgets)
@@ -178,7 +188,7 @@ class ReconstructiveAgent(Agent):
         if self.reads_traces:
             state = state._replace(traces=state.traces.unrolled(Percept(*percept[:3]), slots[..., 1], forgets))
         choose = replayed(operations.flatten(0, 1))
-        thought, _, _ = self._think(seen.flatten(0, 1), y.flatten(0, 1), rows, memory, starts, state, choose)
+        thought, _, _ = self._think(seen.flatten(0, 1), y.flatten(0, 1), rows, memory, starts, state, choose, known)
         return tree_map(lambda part: part.unflatten(0, starts.shape), thought)._replace(slots=slots)
 
     def hear(self, output: Tensor, state: ReconstructiveState) -> ReconstructiveState:
@@ -193,6 +203,7 @@ class ReconstructiveAgent(Agent):
         starts: Tensor,
         state: ReconstructiveState,
         choose: Chooser,
+        known: Recalled | None = None,
     ) -> tuple[Thought, ReconstructiveState, list[Reconstruction]]:
         """Run the operations of the steps [time, batch] in `starts`. The other tensors have a row for each step."""
         first_context = context = torch.cat([y, seen], 1)
@@ -201,6 +212,7 @@ class ReconstructiveAgent(Agent):
         results = dict.fromkeys(self.offered, repeats)
         facts = seen.new_zeros(len(seen), self.facts_by_action, survey.facts.shape[2])
         has_run = seen.new_zeros(len(seen), len(OPERATIONS), dtype=torch.bool)
+        recalled = self._nothing_recalled(seen)
         ticks, penalty, reconstructions = [], seen.new_zeros(len(seen)), []
 
         for tick in range(self.max_operations):
@@ -210,9 +222,11 @@ class ReconstructiveAgent(Agent):
             for operation in self.offered:  # only the rows that chose an operation compute it
                 if not (reads := chosen == operation).any():
                     continue
-                rows, features, losses, reconstruction, read = self.operate(
-                    operation, reads.view_as(starts), context, percept, survey, state
+                rows, features, losses, reconstruction, read, decoded = self.operate(
+                    operation, reads.view_as(starts), context, percept, survey, state, tree_index(known, np.s_[:, tick])
                 )
+                for whole, part in zip(recalled, decoded, strict=True) if recalled and decoded else ():
+                    whole[rows, tick, : part.shape[1]] = part
                 result = self.projections[operation](features)
                 result = result.addcmul(result, self.emphases[operation](context.index_select(0, rows)))
                 fresh: Tensor | slice = slice(None)
@@ -237,8 +251,17 @@ class ReconstructiveAgent(Agent):
             *[repeats][: self.keeps_repeats],
         ]
         operations, logits, priors = (torch.stack(parts, 1) for parts in zip(*ticks, strict=True))
-        thought = Thought(outlook, torch.cat(conclusion, 1), operations, logits, penalty, priors, facts)
+        thought = Thought(
+            outlook, torch.cat(conclusion, 1), operations, logits, penalty, priors, facts, recalled=recalled
+        )
         return thought, state._replace(focus=survey.focus[-starts.shape[1] :]), reconstructions
+
+    def _nothing_recalled(self, seen: Tensor) -> Recalled | None:
+        """Room for what the steps decode, if a replay could use it."""
+        if not (self.unrolls and self.replays_recalls):
+            return None
+        shape = len(seen), self.max_operations, self.reconstructive.recalled
+        return Recalled(seen.new_zeros(shape, dtype=torch.long), seen.new_zeros(*shape, self.encoder.embedding_size))
 
     def operate(
         self,
@@ -248,6 +271,7 @@ class ReconstructiveAgent(Agent):
         percept: Transition,
         survey: Survey,
         state: ReconstructiveState,
+        known: Recalled | None = None,
     ) -> Outcome:
         """Run one operation on the steps where `reads` [time, batch] is true."""
         if operation == WORKING and operation not in self.lesions:
@@ -256,19 +280,22 @@ class ReconstructiveAgent(Agent):
         if operation in self.lesions:
             return Outcome(rows, context.new_zeros(len(rows), self.read_sizes[operation]))
         context, weights, reconstruction = context.index_select(0, rows), None, None
-        request, seen = self.key_code(context), lambda: tree_index(percept.trace, rows)
+        request, seen, known = self.key_code(context), lambda: tree_index(percept.trace, rows), tree_index(known, rows)
         if operation == LOOK:  # §2.2.1
             cue = state.traces.newest_units(rows) if self.keys.takes_cue else None
-            features, code = self.keys.recall(self.encoder, seen(), request, cue)
+            features, code, gain = self.keys.recall(
+                self.encoder, seen(), request, cue, known.gains[:, 0] if known else None
+            )
+            recalled = Recalled(rows.new_zeros(len(rows), 1), gain.detach().unsqueeze(1))
         else:  # §2.2.3
-            features, weights, code, reconstruction = self.reconstructive.read(
-                state.traces, rows, context, percept.embedding[rows], request, seen
+            features, weights, code, recalled, reconstruction = self.reconstructive.read(
+                state.traces, rows, context, percept.embedding[rows], request, seen, known
             )
         losses = (
             KEY_BARRIER * self.keys.barrier(code),
             *self._note(operation, rows, state.traces.catalogue, weights, code),
         )
-        return Outcome(rows, features, losses, reconstruction)
+        return Outcome(rows, features, losses, reconstruction, recalled=recalled)
 
     def _read_working(self, readers: Readers, context: Tensor, survey: Survey, bank: Bank) -> Outcome:
         """§2.2.2"""
@@ -300,6 +327,7 @@ class ReconstructiveAgent(Agent):
         self, percept: Transition, memory: Tensor, reconstructions: list[Reconstruction], state: ReconstructiveState
     ) -> Tensor:
         """Returns the slots [batch, bank] that the step took."""
+        percept, memory = tree_map(Tensor.detach, (percept, memory)) if memory.requires_grad else (percept, memory)
         slots = [state.working.write(memory, self.working.eviction, self.working.likeness)]
         if self.reads_traces:
             slots.append(self.reconstructive.write(state.traces, Percept(*percept[:3])))

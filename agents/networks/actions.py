@@ -29,6 +29,7 @@ class Actions(nn.Module, ABC):
 
     size: int
     pays_for_entropy: bool  # by default
+    reaches = 1  # sets of actions that a fact about one can vote for
 
     @abstractmethod
     def parametrise(self, outputs: Tensor, allowed: Tensor) -> Tensor:
@@ -49,6 +50,10 @@ class Actions(nn.Module, ABC):
     @abstractmethod
     def barrier(self, parameters: Tensor) -> Tensor:
         """A penalty that keeps the parameters where sampling can still find a better action."""
+
+    def count_votes(self, votes: Tensor, facts: Tensor) -> Tensor:
+        """votes [..., reach, fact], facts [..., fact, size] → [..., size]"""
+        return (votes.mT * facts).sum(-2)
 
     def shortfall(self, parameters: Tensor, floor: float) -> Tensor:
         """How far the choices' log-probabilities fall below `floor` times an even share."""
@@ -121,8 +126,13 @@ class Choices(Actions):
 
 
 class JointChoice(Choices):
-    """One choice among all the combinations of a small MultiDiscrete space, such as the cells of a board."""
+    """One choice among all the combinations of a small MultiDiscrete space, such as the cells of a board.
 
+    What is known of a cell also votes for the cells beside it, and for those at its corners.
+    """
+
+    reaches = 3
+    neighbours: Tensor  # [reach × choice, choice]
     combinations: Tensor  # [choice, dimension], as columns of an action mask
 
     def __init__(self, space: spaces.MultiDiscrete) -> None:
@@ -132,6 +142,12 @@ class JointChoice(Choices):
         self.members = (choices.reshape(-1, *counts.shape) + starts).astype(space.dtype)
         columns = choices + counts.cumsum() - counts.ravel()
         self.register_buffer("combinations", torch.as_tensor(columns), persistent=False)
+        gaps = np.square(choices[:, None] - choices).sum(2)
+        neighbours = np.concatenate([gaps == reach for reach in range(self.reaches)])
+        self.register_buffer("neighbours", torch.as_tensor(neighbours).float(), persistent=False)
+
+    def count_votes(self, votes: Tensor, facts: Tensor) -> Tensor:
+        return (votes @ facts).flatten(-2) @ self.neighbours
 
     def parametrise(self, outputs: Tensor, allowed: Tensor) -> Tensor:
         return super().parametrise(outputs, allowed[..., self.combinations].all(-1) if allowed.shape[-1] else allowed)

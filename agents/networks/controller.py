@@ -51,6 +51,9 @@ class Controller(nn.Module):
 def _fused(layer: nn.LSTMCell, inputs: Tensor, state: tuple[Tensor, ...]) -> Tensor:
     """The hidden states [time, batch, width] for `inputs` [time, batch, shut + input]."""
     weights = [nn.functional.pad(layer.weight_ih, (1, 0), value=SHUT), layer.weight_hh, layer.bias_ih, layer.bias_hh]
+    if inputs.is_cuda:  # cuDNN wants them end to end
+        parts = torch.cat([weight.flatten() for weight in weights]).split([weight.numel() for weight in weights])
+        weights = [part.view_as(weight) for part, weight in zip(parts, weights, strict=True)]
     first = [part.unsqueeze(0) for part in state]
     return torch.lstm(
         inputs, first, weights, True, num_layers=1, dropout=0.0, train=True, bidirectional=False, batch_first=False

@@ -12,7 +12,9 @@ from rich.progress import track
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 from torch import Tensor
 
-from reconmem.agents.networks.observations import Batch, ObservationReader, check_finite, joined
+from reconmem.agents.networks.alignment import aligned_features
+from reconmem.agents.networks.extractor import ExtractorBranch, ExtractorReader
+from reconmem.agents.networks.observations import Batch, ObservationReader, check_finite
 from reconmem.agents.settings import AgentSettings, PPOSettings
 from reconmem.agents.settings.network import LEARNED
 from reconmem.envs.vector.attributes import check_mask_is_observed, offers
@@ -21,7 +23,8 @@ from reconmem.errors import InputError
 from reconmem.memory.encoders.encoder import Branch, Encoder
 from reconmem.memory.encoders.pretrained import Network, PretrainedBranch, pretrained_parameters
 from reconmem.memory.encoders.raw import RawBranch
-from reconmem.memory.encoders.training import Labelled, pretrain, train_further
+from reconmem.memory.encoders.strided import SMALLEST_SIDE, StridedBranch
+from reconmem.memory.encoders.training import BATCH, Labelled, follow_statistics, pretrain, train_further
 from reconmem.memory.encoders.transitions import TransitionEncoder
 
 if TYPE_CHECKING:
@@ -31,11 +34,14 @@ MAX_VALUES = 2**26  # inputs kept at once: 256 MiB
 GAIN_SAMPLES = 251  # a prime, so that a stride does not keep to a few copies
 LONGEST_WAIT = 512  # steps of random play, for episodes to end
 WIDEST_RAW = 512  # inputs
+STATISTICS_RATE = 0.02  # for each rollout
 LABELS = "labelled_observations"
 
 
 def build_encoder(reader: ObservationReader, settings: AgentSettings, action_size: int) -> TransitionEncoder:
     """A pretrained network takes each picture or, if there is none, the only other input."""
+    if isinstance(reader, ExtractorReader):
+        return TransitionEncoder([ExtractorBranch(reader.extractor)], action_size).eval().requires_grad_(False)
     given = [index for index, part in enumerate(reader.spatial) if part.kind == "picture"]
     if settings.encoder == LEARNED:
         given = []
@@ -46,12 +52,20 @@ def build_encoder(reader: ObservationReader, settings: AgentSettings, action_siz
     branches = [
         PretrainedBranch(settings.encoder, shape, settings.encoder_depth, (settings.trace_cache << 20) // len(given))
         if index in given
-        else Branch.for_shape(shape, settings.top_channels, settings.vector_features)
+        else _learned_branch(shape, index < len(reader.spatial) and reader.spatial[index].kind == "picture", settings)
         for index, shape in enumerate(reader.shapes)
     ]
     if reader.flat and branches[-1].learns and _stays_raw(reader, settings):
         branches[-1] = RawBranch([part.kind == "vector" for part in reader.flat for _ in range(part.shape[0])])
-    return TransitionEncoder(branches, action_size).requires_grad_(False)
+    is_raw = all(branch.is_raw for branch in branches)
+    aligned = aligned_features(reader.flat if is_raw else (), action_size)
+    return TransitionEncoder(branches, action_size, aligned).requires_grad_(False)
+
+
+def _learned_branch(shape: tuple[int, ...], is_picture: bool, settings: AgentSettings) -> Branch:
+    if is_picture and max(shape[1:]) >= SMALLEST_SIDE and "full_size" not in settings.legacy:
+        return StridedBranch(shape, settings.top_channels)
+    return Branch.for_shape(shape, settings.top_channels, settings.vector_features)
 
 
 def _stays_raw(reader: ObservationReader, settings: AgentSettings) -> bool:
@@ -75,9 +89,20 @@ def refit_raw_inputs(policy: "MemoryPolicy", observations: Sequence[Batch]) -> N
 
 
 def train_encoder_further(
-    policy: "MemoryPolicy", observations: Sequence[Batch], updates: int, generator: torch.Generator
+    policy: "MemoryPolicy", observations: Batch, settings: PPOSettings, stake: float, generator: torch.Generator
 ) -> dict[str, float]:
-    return train_further(policy.agent.encoder, policy.reader.inputs(joined(observations)), updates, generator)
+    """By reconstruction, on a rollout's observations. Returns the losses."""
+    encoder, updates = policy.agent.encoder, settings.encoder_updates + bool(settings.trains_encoder)
+    if encoder.is_raw or not updates:
+        return {}
+    rows = torch.randperm(len(next(iter(observations.values()))), generator=generator)[: updates * BATCH].numpy()
+    inputs = policy.reader.inputs({name: part[rows] for name, part in observations.items()})
+    losses = train_further(encoder, inputs, updates, generator, stake)
+    if settings.trains_encoder:
+        follow_statistics(
+            encoder, [part[:BATCH].to(policy.device) for part in inputs], stake * STATISTICS_RATE, generator
+        )
+    return losses
 
 
 def pretrain_encoder(
@@ -106,7 +131,7 @@ def pretrain_encoder(
         encoder,
         inputs,
         labelled,
-        updates=settings.pretrain_updates,
+        updates=settings.pretrain_updates or 0,
         generator=generator,
         progress=functools.partial(progress, description="Pre-training the encoder"),
     )

@@ -55,7 +55,8 @@ class Part:
         """[batch, *raw_shape] → [batch, *shape]"""
         if self.kind in ("grid", "categories"):
             return self._one_hot(values)
-        tensor = torch.from_numpy(np.array(values, np.float32))
+        is_bytes = self.kind == "picture" and values.dtype == np.uint8  # a quarter of the size, until it is encoded
+        tensor = torch.from_numpy(np.array(values, np.uint8 if is_bytes else np.float32))
         if self.kind == "picture" and not self.channels_first:
             tensor = tensor.movedim(-1, -3)
         return tensor.reshape(-1, *self.shape)

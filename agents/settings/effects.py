@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 
+from reconmem.agents.networks.extractor import ExtractorBranch
 from reconmem.agents.settings.network import LEARNED, TRACE_VARIANTS, AgentSettings
 from reconmem.agents.settings.training import PPOSettings
 from reconmem.errors import InputError
@@ -68,5 +69,12 @@ def _unmet_needs(
     if not learned:
         updates = [name for name in ("pretrain_updates", "encoder_updates") if getattr(training, name)]
         yield tuple(updates), "a learned encoder, which a vector gets only with vector_features"
+    if training.trains_encoder and not encoder.trainable:
+        yield ("trains_encoder",), "a learned encoder or a features extractor"
+    if isinstance(encoder.branches[0], ExtractorBranch):
+        yield (
+            ("encoder", "channels", *TRACE_BANK, *TRACE_VARIANTS),
+            "an encoder with a decoder, not a features extractor",
+        )
     if encoder.is_raw:
         yield TRACE_BANK, "traces, which a vector leaves only with vector_features"

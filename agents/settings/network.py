@@ -15,7 +15,8 @@ from reconmem.memory.ntm.machine import Addressing, Controller
 LEARNED = "learned"
 MAX_SIZE = 10**9  # far past any machine's memory, and safe from integer overflow
 # What the weights of checkpoint formats 1 to 4 need: the layers that they have, and two options of their working read.
-LEGACY = ("wiring", "follows_reads", "tallies")
+# Up to format 5, a large picture is also convolved at full size.
+LEGACY = ("wiring", "follows_reads", "tallies", "full_size")
 TRACE_VARIANTS = (
     *("key", "key_layers", "key_density", "selection", "writes_back", "imagines", "checks_fidelity"),
     "consolidate_after",

@@ -33,8 +33,8 @@ class PPOSettings:
     """Also lower the learning rate to a tenth over the second half of the run."""
     gamma: float = 0.99
     """Discount for each environment step, never for a tick."""
-    gae_lambda: float = 0.7
-    """Trades bias for variance in the advantages. The critic's own is at least 0.95."""
+    gae_lambda: float | None = None
+    """Trades bias for variance in the advantages. By default 0.7, or less where each step is paid at once."""
     clip_range: float = 0.2
     """PPO's limit on the probability ratio of a step: its operations and its action together."""
     clip_range_vf: float | None = None
@@ -55,20 +55,27 @@ class PPOSettings:
     """Charge for a look or read, in deviations of the advantages. No reported return includes it."""
     pretrain_steps: int = 8192
     """Steps of random play gathered to pre-train the encoder. It goes on until half of the copies end an episode."""
-    pretrain_updates: int = 400
-    """Gradient steps of encoder pre-training."""
+    pretrain_updates: int | None = None
+    """Gradient steps of encoder pre-training. By default 400, or 100 if the encoder goes on learning."""
+    trains_encoder: bool | None = None
+    """Go on training the encoder, by reward and reconstruction. By default, for large pictures with no labels."""
     encoder_updates: int = 0
-    """Further gradient steps of a learned encoder on each rollout. Old traces are recalled through its new filters."""
+    """Further steps of reconstruction on each rollout. Old traces are recalled through its new filters."""
 
     def __post_init__(self) -> None:
         if self.n_envs is not None:
             check_range("n_envs", self.n_envs, 1, MAX_ENVS, whole=True)
         for name in ("gradient_window", "n_epochs", "pretrain_steps"):
             check_range(name, getattr(self, name), 1, whole=True)
-        for name in ("pretrain_updates", "encoder_updates"):
-            check_range(name, getattr(self, name), 0, whole=True)
-        for name in ("learning_rate", "gamma", "gae_lambda"):
+        check_range("encoder_updates", self.encoder_updates, 0, whole=True)
+        if self.pretrain_updates is not None:
+            check_range("pretrain_updates", self.pretrain_updates, 0, whole=True)
+        if self.trains_encoder is not None:
+            check_flag("trains_encoder", self.trains_encoder)
+        for name in ("learning_rate", "gamma"):
             check_range(name, getattr(self, name), 0, 1)
+        if self.gae_lambda is not None:
+            check_range("gae_lambda", self.gae_lambda, 0, 1)
         for name in ("clip_range", "vf_coef", "operation_cost"):
             check_range(name, getattr(self, name), 0, 1000)
         check_range("max_grad_norm", self.max_grad_norm, 0)

@@ -41,7 +41,7 @@ class Bootstrap:
         """The values [time + 1, env]. They are NaN where none was added."""
         if self.waiting:
             (places, batches, elapsed, rewards, states), self.waiting = zip(*self.waiting, strict=True), []
-            state = tree_map(lambda *parts: torch.cat(parts), *states)
+            state = tree_map(lambda *parts: torch.cat(parts), *states) if states[1:] else states[0]
             situation = self.policy.perceive(joined(batches), np.concatenate(elapsed), np.concatenate(rewards), state)
             self.values.view(-1)[torch.cat(places)] = self.policy.decide(situation, state, head.output_only)[0].value
         return self.values

@@ -14,6 +14,7 @@ from reconmem.agents.policy import PolicyState
 from reconmem.agents.training import reports
 from reconmem.agents.training.bootstrap import Bootstrap
 from reconmem.agents.training.losses import step_log_prob
+from reconmem.agents.training.overtime import Overtime
 from reconmem.agents.training.rollout import Rollout, Step
 from reconmem.agents.training.withholding import WITHHELD_SHARE
 from reconmem.envs.vector.gymnasium import IDLE
@@ -31,6 +32,7 @@ class Collector:
         self.elapsed = np.zeros(model.n_envs, np.int64)
         self.rewards = np.zeros(model.n_envs, np.float32)  # of the last step
         self.withheld = self._draw_withheld(model.n_envs)
+        self.overtime = Overtime()
         self.stepping_seconds = 0.0
 
     def collect(
@@ -63,16 +65,16 @@ class Collector:
             self.rewards = self._checked({"reward": rewards})["reward"].copy()
             model._last_obs, model._last_episode_starts = new_obs, dones  # type: ignore[assignment]
             self._note_truncations(bootstrap, n_steps, infos, dones)
-            self._end_episodes(infos, dones)
+            timed_out = self._end_episodes(infos, dones)
             callback.update_locals(locals() | {"self": model})
             if not model.keeps_going(callback):
                 return False
 
             reward = torch.tensor(rewards, dtype=torch.float32, device=model.device)
-            done = torch.tensor(dones, dtype=torch.bool, device=model.device)
-            real = torch.from_numpy(np.array([IDLE not in info for info in infos])).to(model.device)
-            operations, slots = decision.thought.operations, decision.thought.slots
-            rollout_buffer.end_step(Step(situation, operations, slots, sampled, log_probs, values, reward, done, real))
+            flags = np.array([dones, timed_out, [IDLE not in info for info in infos]], bool)
+            outcome = reward, *torch.from_numpy(flags).to(model.device)
+            thought = decision.thought.operations, decision.thought.slots, decision.thought.recalled
+            rollout_buffer.end_step(Step(situation, *thought, sampled, log_probs, values, *outcome))
 
         bootstrap.add(n_rollout_steps, np.arange(env.num_envs), observations, self.elapsed, self._told(), self.state)
         rollout_buffer.close(bootstrap.finish())
@@ -88,16 +90,19 @@ class Collector:
         check_finite(batch, f"step {self.model.num_timesteps // self.model.n_envs}", envs)
         return batch
 
-    def _end_episodes(self, infos: list[dict[str, Any]], dones: NDArray[np.bool_]) -> None:
-        self.elapsed = np.where(dones, 0, self.elapsed + 1)
+    def _end_episodes(self, infos: list[dict[str, Any]], dones: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """Returns which ran out of time. One that was only cut to put it out of step has no report, and did not."""
+        self.elapsed, timed_out = np.where(dones, 0, self.elapsed + 1), np.zeros(len(dones), bool)
         if dones.any():
             ended, withholding = dones.nonzero()[0], self.model.withholding
             self.model._update_info_buffer([infos[env] for env in ended], dones[ended])
             for env in ended:
                 if "episode" in infos[env]:
-                    returns = withholding.withheld if self.withheld[env] else withholding.told
-                    returns.add(float(infos[env]["episode"]["r"]))
+                    total, timed_out[env] = float(infos[env]["episode"]["r"]), infos[env].get("TimeLimit.truncated")
+                    (withholding.withheld if self.withheld[env] else withholding.told).add(total)
+                    self.overtime.add(total, timed_out[env])
             self.withheld[ended] = self._draw_withheld(len(ended))
+        return timed_out
 
     def _note_truncations(
         self, bootstrap: Bootstrap, time: int, infos: list[dict[str, Any]], dones: NDArray[np.bool_]

@@ -5,9 +5,12 @@ from contextlib import contextmanager
 
 import torch
 
+from reconmem.agents.policy import MemoryPolicy
 from reconmem.errors import InputError
 
 DEVICES = ("cpu", "cuda")
+# Past either of these, a GPU trains faster than one core.
+MANY_WEIGHTS, MANY_UNITS = 500_000, 5000  # in the whole network; in the encoder's trace
 
 
 def find_device(name: torch.device | str) -> torch.device:
@@ -20,6 +23,12 @@ def find_device(name: torch.device | str) -> torch.device:
     except (RuntimeError, AssertionError, TypeError) as error:
         raise InputError(f"cannot use device {name!r}: {str(error).splitlines()[0]}") from error
     raise InputError(f"cannot use device {str(name)!r}: reconmem runs on {' and '.join(DEVICES)}")
+
+
+def fastest_device(policy: MemoryPolicy) -> torch.device:
+    """A small network leaves a GPU waiting for Python."""
+    weights, units = sum(each.numel() for each in policy.parameters()), sum(policy.agent.encoder.unit_counts)
+    return find_device("auto" if weights >= MANY_WEIGHTS or units >= MANY_UNITS else "cpu")
 
 
 @contextmanager

@@ -1,7 +1,5 @@
 """Refuse settings that cannot fit in a device's memory, before anything is allocated."""
 
-from collections.abc import Callable
-
 import psutil
 import torch
 
@@ -16,9 +14,10 @@ GIB = 2**30
 
 
 def check_footprint(
-    build_policy: Callable[[], MemoryPolicy], settings: PPOSettings, n_envs: int, n_steps: int, device: torch.device
+    outline: MemoryPolicy, settings: PPOSettings, n_envs: int, n_steps: int, device: torch.device
 ) -> None:
-    needs, total = _needs(build_policy, settings, n_envs, n_steps), _memory(device)
+    """`outline` is on the meta device."""
+    needs, total = _needs(outline, settings, n_envs, n_steps), _memory(device)
     if sum(needs.values()) > total:
         raise InputError(
             f"these settings need at least {sum(needs.values()) / GIB:,.1f} GiB of memory, and there is "
@@ -30,12 +29,9 @@ def _memory(device: torch.device) -> int:
     return torch.cuda.mem_get_info(device)[1] if device.type == "cuda" else psutil.virtual_memory().total
 
 
-def _needs(
-    build_policy: Callable[[], MemoryPolicy], settings: PPOSettings, n_envs: int, n_steps: int
-) -> dict[str, int]:
+def _needs(policy: MemoryPolicy, settings: PPOSettings, n_envs: int, n_steps: int) -> dict[str, int]:
     """Bytes, by the settings that would lower them."""
-    with torch.device("meta"):  # tensors with shapes but no storage
-        policy = build_policy()
+    with torch.device("meta"):
         policy.agent.make_room(MAX_SIZE)
         state = policy.agent.initial_state(1)
     encoder = policy.agent.encoder

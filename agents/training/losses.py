@@ -20,7 +20,10 @@ CURIOSITY, LEAST_CURIOSITY = 0.15, 0.001
 def replay(policy: MemoryPolicy, batch: Minibatch) -> Decision:
     """Run the agent again over `batch`, with the operations that it chose then. This uses up `batch.state`."""
     steps = batch.steps
-    return policy.replay(steps.situation, batch.state, steps.operations, steps.slots, steps.actions)
+    situation = steps.situation
+    if batch.observations:
+        situation = policy.perceive_again(batch.observations, situation, "tops" if steps.recalled else "all")
+    return policy.replay(situation, batch.state, steps.operations, steps.slots, steps.actions, steps.recalled)
 
 
 def step_log_prob(policy: MemoryPolicy, decision: Decision, actions: Tensor) -> Tensor:

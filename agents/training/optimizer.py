@@ -1,13 +1,16 @@
 """Muon (Jordan et al. 2024) for weight matrices, and Adam for the rest."""
 
-import itertools
 from collections.abc import Iterable
+from typing import NamedTuple, Self
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 MUON_GAIN = 3  # Muon's steps are this many times the size of Adam's,
 ADAM_STEP = 0.2  # which on a noisy gradient move each weight by about this share of the learning rate
+BESIDE_MUON_GAIN = 2.5  # of a policy's other parameters, which would lag behind its matrices
+
+ENCODER_GAIN = 0.5  # its features are stored in the banks, so they must drift slowly
 NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 
 
@@ -23,6 +26,16 @@ def orthogonalised(matrix: Tensor) -> Tensor:
     return matrix
 
 
+class Rule(NamedTuple):
+    muon: bool
+    gain: float  # multiplies the learning rate
+
+
+def is_hidden_matrix(name: str, parameter: Tensor, narrowest: int) -> bool:
+    """Output layers are named `last`."""
+    return "weight" in name and "last" not in name and parameter.dim() == 2 and min(parameter.shape) >= narrowest
+
+
 class MuonAdam(torch.optim.Adam):
     """Adam lets a few strong directions take up a matrix's whole step. Muon moves as far along the faint ones, where
     the link between a question and a memory first shows.
@@ -30,25 +43,43 @@ class MuonAdam(torch.optim.Adam):
     Both keep Adam's state, so a run can change from one to the other.
     """
 
-    def __init__(self, named_parameters: Iterable[tuple[str, Tensor]], muon: bool, narrowest: int = 3) -> None:
-        """Matrices with a side under `narrowest` stay with Adam, and so do output layers, named `last`."""
-        trainable = {name: parameter for name, parameter in named_parameters if parameter.requires_grad}
-        super().__init__(trainable.values(), eps=1e-7, fused=True)
-        self.param_groups[0]["muon"] = [
-            muon
-            and "weight" in name
-            and parameter.dim() == 2
-            and min(parameter.shape) >= narrowest
-            and "last" not in name
-            for name, parameter in trainable.items()
-        ]
+    def __init__(self, parameters: Iterable[tuple[str, Tensor, Rule]]) -> None:
+        groups: dict[Rule, list[tuple[str, Tensor]]] = {}
+        for name, parameter, rule in parameters:
+            groups.setdefault(rule, []).append((name, parameter))
+        super().__init__([{"params": own, **rule._asdict()} for rule, own in groups.items()], eps=1e-7, fused=True)
+
+    @classmethod
+    def for_policy(cls, policy: nn.Module, muon: bool) -> Self:
+        def rule(name: str, parameter: Tensor) -> Rule:
+            if name.startswith("agent.encoder."):
+                return Rule(False, ENCODER_GAIN)
+            if muon and is_hidden_matrix(name, parameter, narrowest=5):
+                return Rule(True, MUON_GAIN)
+            return Rule(False, BESIDE_MUON_GAIN if muon else 1)
+
+        return cls((name, each, rule(name, each)) for name, each in policy.named_parameters() if each.requires_grad)
+
+    def named_parameters(self) -> dict[str, Tensor]:
+        return {
+            name: parameter
+            for group in self.param_groups
+            for name, parameter in zip(group["param_names"], group["params"], strict=True)
+        }
+
+    def set_learning_rate(self, rate: float) -> None:
+        for group in self.param_groups:
+            group["lr"] = group["gain"] * rate
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
-        (group,) = self.param_groups
-        matrices = itertools.compress(group["params"], group["muon"])
-        before = {matrix: matrix.clone() for matrix in matrices if matrix.grad is not None}
+        before = [
+            (matrix, matrix.clone(), group["lr"])
+            for group in self.param_groups
+            for matrix in group["params"]
+            if group["muon"] and matrix.grad is not None
+        ]
         super().step()
-        for matrix, old in before.items():
-            size = group["lr"] * MUON_GAIN * ADAM_STEP * max(matrix.shape) ** 0.5
-            matrix.copy_(old - size * orthogonalised(self.state[matrix]["exp_avg"]))
+        for matrix, old, rate in before:
+            size = rate * ADAM_STEP * max(matrix.shape) ** 0.5
+            torch.sub(old, orthogonalised(self.state[matrix]["exp_avg"]), alpha=size, out=matrix)

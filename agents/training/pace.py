@@ -7,7 +7,7 @@ CALM_SHARE = 0.3  # of the advantages' peak deviation; below this, learning slow
 SMOOTHING, PEAK_DECAY = 0.25, 0.9995  # for each rollout
 WINDFALL = 4  # times the peak; one freak reward must not make all that follows look solved
 LEAST_TRUST = 0.05
-LARGEST_BATCH = 1024
+SMALLEST_BATCH, LARGEST_BATCH = 256, 1024
 
 
 @dataclass
@@ -42,7 +42,7 @@ class Pace:
 
 def allowed_divergence(steps: int) -> float:
     """It falls, so that a noisy task settles."""
-    return 0.002 + 0.2 / (1 + (steps / 150_000) ** 2)
+    return 0.001 + 0.2 / (1 + (steps / 180_000) ** 3)
 
 
 def entropy_weight(steps: int) -> float:
@@ -54,6 +54,9 @@ def probability_floor(steps: int) -> float:
     return 0.2 * math.exp(-steps / 400_000)
 
 
-def minibatch_size(steps: int) -> int:
-    """Early gradients agree, so small batches learn more from each step. Later, large ones are as good and faster."""
-    return LARGEST_BATCH >> max(2 - steps // 50_000, 0)
+def minibatch_size(steps: int, rollout_size: int) -> int:
+    """Early gradients agree, so small batches learn more from each step. Later, large ones are as good and faster.
+
+    A rollout is split at least in two, since only a later minibatch shows how far the policy has moved.
+    """
+    return min(LARGEST_BATCH >> max(2 - steps // 50_000, 0), max(rollout_size // 2, SMALLEST_BATCH))

@@ -1,5 +1,7 @@
 """Experience, kept so that the agent can be replayed over it exactly."""
 
+import functools
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -7,11 +9,20 @@ import torch
 from torch import Tensor
 
 from reconmem.agents.models.base import ReadRecord, State
-from reconmem.agents.networks.observations import Batch
+from reconmem.agents.networks.observations import Batch, joined
 from reconmem.agents.policy import Situation
+from reconmem.agents.training.overtime import Overtime
 from reconmem.agents.trees import tree_index, tree_map, tree_stack
+from reconmem.memory.banks.reconstructive import Recalled
 
-CRITIC_LAMBDA = 0.95
+CRITIC_LAMBDA, ACTOR_LAMBDA = 0.95, 0.7
+
+
+def actor_lambda(errors: Tensor, rewards: Tensor) -> float:
+    """Where most steps are surprised by their own reward, later errors are mostly the noise of later choices."""
+    explained = torch.stack([errors.flatten(), rewards.flatten()]).corrcoef()[0, 1].square()
+    density = math.pi / 2 * errors.abs().mean().square() / errors.square().mean()  # 1 if Gaussian, and near 0 if rare
+    return ACTOR_LAMBDA * (1 - (explained * density.clamp(max=1)).nan_to_num(0).item())
 
 
 class Step(NamedTuple):
@@ -20,11 +31,13 @@ class Step(NamedTuple):
     situation: Situation
     operations: Tensor
     slots: Tensor | None
+    recalled: Recalled | None
     actions: Tensor
     log_prob: Tensor  # of the action and its operations together
     value: Tensor
     reward: Tensor  # the environment's own
     done: Tensor
+    timed_out: Tensor
     real: Tensor  # false where a vector environment spent the step on a reset
 
 
@@ -37,6 +50,7 @@ class Minibatch(NamedTuple):
     later_errors: Tensor
     weights: Tensor  # sum to 1; 0 on idle steps and past the end of the rollout
     state: State  # [window, ...], at each window's start
+    observations: Batch | None  # [time × window, ...], if they are to be encoded again
 
 
 class Rollout:
@@ -45,12 +59,14 @@ class Rollout:
     steps: Step
     states: State  # [window, env, ...]
     final_values: Tensor  # [time + 1, env], of each truncated episode's last observation or NaN, then the rollout's
+    gae_lambda: float  # the actor's
     advantages: Tensor  # [time, env]
     returns: Tensor
     later_errors: Tensor  # the part of the critic's error that came after the step's own
 
-    def __init__(self, window: int) -> None:
-        self.window = window
+    def __init__(self, window: int, encodes_again: bool = False) -> None:
+        """If a replay `encodes_again`, so that reward can train the encoder, the steps need not keep their traces."""
+        self.window, self.encodes_again = window, encodes_again
         self.observations: list[Batch] = []
         self.reads: list[tuple[int, ReadRecord]] = []  # with their times, if they are recorded
         self._steps: list[Step] = []
@@ -62,6 +78,10 @@ class Rollout:
         self.observations.append(observations)
 
     def end_step(self, step: Step) -> None:
+        if self.encodes_again:
+            percept = step.situation.percept
+            blank = tree_map(lambda part: part.new_zeros(len(part), 0), percept.trace)
+            step = step._replace(situation=step.situation._replace(percept=percept._replace(trace=blank)))
         self._steps.append(step)
 
     def close(self, final_values: Tensor) -> None:
@@ -69,17 +89,22 @@ class Rollout:
         self.steps, self.states = tree_stack(self._steps), tree_stack(self._states)
         self._steps, self._states = [], []
 
-    def estimate_advantages(self, gamma: float, gae_lambda: float) -> None:
+    @functools.cached_property
+    def all_observations(self) -> Batch:
+        """[time × env, ...]"""
+        return joined(self.observations)
+
+    def estimate_advantages(self, gamma: float, gae_lambda: float | None, overtime: Overtime) -> None:
         """Generalised advantage estimation over environment steps.
 
         The critic's targets look far ahead, so that late rewards reach it soon. The actor can then lean on it.
         """
         steps = self.steps
         next_value = torch.cat([steps.value[1:], self.final_values[-1:]])
-        # A truncated episode's last state is never played, so nothing corrects its value. Trusted above that of the
-        # state before, it can grow without limit, and the agent learns to stall until the time is up.
-        final_value = self.final_values[:-1].minimum(steps.value).nan_to_num(0)
+        final_value, ceiling = self.final_values[:-1], overtime.ceiling(steps.reward.mean().item(), gamma)
+        final_value = final_value.clamp(max=ceiling).where(steps.timed_out, final_value).nan_to_num(0)
         errors = steps.reward + gamma * torch.where(steps.done, final_value, next_value) - steps.value
+        self.gae_lambda = gae_lambda = actor_lambda(errors, steps.reward) if gae_lambda is None else gae_lambda
         lambdas = errors.new_tensor([[gae_lambda], [max(gae_lambda, CRITIC_LAMBDA)]])
         sums, decays = errors.unsqueeze(1).repeat(1, 2, 1), gamma * lambdas * ~steps.done.unsqueeze(1)
         for time in reversed(range(len(errors) - 1)):
@@ -101,4 +126,9 @@ class Rollout:
         index = times.clamp(max=length - 1), envs
         real = (times < length) & self.steps.real[index]
         columns = tree_index((self.steps, self.advantages, self.returns, self.later_errors), index)
-        return Minibatch(*columns, real / real.sum().clamp(min=1), tree_index(self.states, (windows, envs)))
+        observations = None
+        if self.encodes_again:
+            rows = (index[0] * self.returns.shape[1] + envs).flatten().cpu().numpy()
+            observations = {name: part[rows] for name, part in self.all_observations.items()}
+        weights = real / real.sum().clamp(min=1)
+        return Minibatch(*columns, weights, tree_index(self.states, (windows, envs)), observations)

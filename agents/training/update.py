@@ -2,6 +2,7 @@
 
 import itertools
 from collections import defaultdict
+from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -18,6 +19,9 @@ if TYPE_CHECKING:
     from reconmem.agents.ppo import MemoryPPO
 
 
+DECODE_EVERY = 8  # updates. Only a recall that is decoded again trains its key's gates
+
+
 def update(model: "MemoryPPO", rollout: Rollout, settings: PPOSettings) -> dict[str, float]:
     """PPO's epochs, with `settings` that are resolved and scheduled. Returns the curves to log."""
     policy, optimizer, steps, real = model.policy, model.policy.optimizer, rollout.steps, rollout.steps.real
@@ -27,27 +31,12 @@ def update(model: "MemoryPPO", rollout: Rollout, settings: PPOSettings) -> dict[
     unit = model.pace.advantage_unit(advantages.std(correction=0).item())
     if settings.normalize_advantage:
         rollout.advantages = (rollout.advantages - advantages.mean()) / unit
-    optimizer.param_groups[0]["lr"] = step_size = settings.learning_rate * model.pace.stake * model.pace.trust
-
-    history = defaultdict(list)
-    epochs = (rollout.minibatches(model.batch_size, model.generator) for _ in range(settings.n_epochs))
-    for batch in itertools.chain.from_iterable(epochs):
-        loss, parts = ppo_loss(policy, batch, settings, model.pace, model.num_timesteps)
-        for name, part in parts.items():
-            history[name].append(part)
-        if settings.target_kl is not None and parts["approx_kl"] > 1.5 * settings.target_kl:
-            break
-        optimizer.zero_grad()
-        loss.backward()
-        if not torch.nn.utils.clip_grad_norm_(optimizer.param_groups[0]["params"], settings.max_grad_norm).isfinite():
-            raise FloatingPointError(f"the gradient is not finite at step {model.num_timesteps:,}")
-        optimizer.step()
-        model._n_updates += 1
-
-    curves = {name: float(np.mean(parts)) for name, parts in history.items()}
+    optimizer.set_learning_rate(step_size := settings.learning_rate * model.pace.stake * model.pace.trust)
+    with policy.agent.encoder.thawed() if rollout.encodes_again else nullcontext():
+        curves = _descend(model, rollout, settings)
     model.pace.note_divergence(curves["approx_kl"], model.num_timesteps)
-    if settings.encoder_updates:
-        losses = train_encoder_further(policy, rollout.observations, settings.encoder_updates, model.generator)
+    if settings.encoder_updates or settings.trains_encoder:
+        losses = train_encoder_further(policy, rollout.all_observations, settings, model.pace.stake, model.generator)
         curves |= {f"encoder_{name}_loss": loss for name, loss in losses.items()}
     _follow_inputs(model, rollout)
     values, returns = rollout.steps.value.cpu().numpy().ravel(), rollout.returns.cpu().numpy().ravel()
@@ -55,10 +44,33 @@ def update(model: "MemoryPPO", rollout: Rollout, settings: PPOSettings) -> dict[
         "explained_variance": explained_variance(values, returns),
         "learning_rate": settings.learning_rate,
         "step_size": step_size,
+        "gae_lambda": rollout.gae_lambda,
         "stake": model.pace.stake,
         "ent_coef": settings.ent_coef or 0.0,
         "clip_range": settings.clip_range,
     }
+
+
+def _descend(model: "MemoryPPO", rollout: Rollout, settings: PPOSettings) -> dict[str, float]:
+    """A gradient step on each minibatch. Returns the means of the loss's parts."""
+    optimizer, history = model.policy.optimizer, defaultdict(list)
+    parameters = list(optimizer.named_parameters().values())
+    epochs = (rollout.minibatches(model.batch_size, model.generator) for _ in range(settings.n_epochs))
+    for batch in itertools.chain.from_iterable(epochs):
+        if model._n_updates % DECODE_EVERY == 0:
+            batch = batch._replace(steps=batch.steps._replace(recalled=None))
+        loss, parts = ppo_loss(model.policy, batch, settings, model.pace, model.num_timesteps)
+        for name, part in parts.items():
+            history[name].append(part)
+        if settings.target_kl is not None and parts["approx_kl"] > 1.5 * settings.target_kl:
+            break
+        optimizer.zero_grad()
+        loss.backward()
+        if not torch.nn.utils.clip_grad_norm_(parameters, settings.max_grad_norm).isfinite():
+            raise FloatingPointError(f"the gradient is not finite at step {model.num_timesteps:,}")
+        optimizer.step()
+        model._n_updates += 1
+    return {name: float(np.mean(parts)) for name, parts in history.items()}
 
 
 def _follow_inputs(model: "MemoryPPO", rollout: Rollout) -> None:

@@ -27,16 +27,21 @@ class TraceBank(NamedTuple):
     switches: Tensor  # [batch, slot, pooled unit]
 
     def put(self, rows: Tensor, slots: Tensor, trace: Trace) -> None:
-        self.units[rows, slots] = trace.units
+        self.units[rows, slots] = trace.units.to(self.units.dtype)
         self.switches[rows, slots] = trace.switches
 
     def fetch(self, rows: Tensor, slots: Tensor) -> Trace:
         flat = rows % len(self.units) * self.units.shape[1] + slots
-        return Trace(self.units.flatten(0, 1).index_select(0, flat), self.switches.flatten(0, 1).index_select(0, flat))
+        return Trace(
+            self.units.flatten(0, 1).index_select(0, flat).float(), self.switches.flatten(0, 1).index_select(0, flat)
+        )
 
     def unrolled(self, written: Percept, slots: Tensor, forgets: Tensor) -> "TraceBank":
         """As `Bank.unrolled`."""
-        traces = (torch.cat([held, new.transpose(0, 1)], 1) for held, new in zip(self[1:], written.trace, strict=True))
+        traces = (
+            torch.cat([held, new.transpose(0, 1).to(held.dtype)], 1)
+            for held, new in zip(self[1:], written.trace, strict=True)
+        )
         return TraceBank(self.catalogue.unrolled(written.embedding, slots, forgets), *traces)
 
     def newest_units(self, rows: Tensor) -> Tensor:
@@ -52,10 +57,18 @@ class Reconstruction(NamedTuple):
     percept: Percept
 
 
+class Recalled(NamedTuple):
+    """What a read decoded, so that a replay of it need not."""
+
+    ages: Tensor  # [row, ..., recalled], of the traces; 0 where there was none
+    gains: Tensor  # [row, ..., recalled, feature], of each `Recall`
+
+
 class ReconstructiveRead(NamedTuple):
     features: Tensor  # [row, read_size]
     weights: Tensor  # [row, 1 head, slot]
     code: Tensor  # [row, code_size], of the key over the best trace
+    recalled: Recalled
     reconstruction: Reconstruction | None = None  # if it is to be written back
 
 
@@ -110,7 +123,7 @@ class ReconstructiveMemory(nn.Module):
         encoder, device = self.shared[0], self.addressing.age_scores.device
         return TraceBank(
             Bank.empty(batch, self.capacity, encoder.embedding_size, device),
-            torch.zeros(batch, self.capacity, sum(encoder.unit_counts), device=device),
+            torch.zeros(batch, self.capacity, sum(encoder.unit_counts), dtype=encoder.stored_as, device=device),
             torch.zeros(batch, self.capacity, sum(encoder.switch_counts), dtype=torch.int32, device=device),
         )
 
@@ -136,6 +149,7 @@ class ReconstructiveMemory(nn.Module):
         present: Tensor,
         request: Tensor,
         seen: Callable[[], Trace],
+        known: Recalled | None = None,
     ) -> ReconstructiveRead:
         """Recall from each of `bank`'s `rows`. The rest have only those rows; `seen` gives the present trace."""
         encoder, keys = self.shared
@@ -146,27 +160,33 @@ class ReconstructiveMemory(nn.Module):
             present,
             bank.catalogue.select(rows),
             key=lambda: keys(keys.aim(request, encoder, seen(), cue)),
-            units=lambda: bank.units[rows],
+            units=lambda: bank.units[rows].float(),
         )
         # The best weights are not renormalised, so that gradient also reaches the slots that were passed over.
         weights = self.selection.weigh(query)
         shares, slots = weights.detach().topk(self.recalled, 1)
-        reader, rank = decoded = (shares > NEGLIGIBLE * shares[:, :1]).nonzero(as_tuple=True)
+        ages = query.catalogue.ages.gather(1, slots) * (shares > NEGLIGIBLE * shares[:, :1])
+        if known:  # no two traces are as old as each other, unless they are written back
+            ages, slots = known.ages, (query.catalogue.ages.unsqueeze(1) == known.ages.unsqueeze(2)).byte().argmax(2)
+        reader, rank = decoded = ages.nonzero(as_tuple=True)
+        gains = present.new_zeros(*ages.shape, present.shape[1])
         features, code = (
             present.new_zeros(len(rows), self.read_size),
             F.pad(request, (0, keys.code_size - keys.request_size)),
         )
         if not len(reader):
-            return ReconstructiveRead(features, weights.unsqueeze(1), code)
+            return ReconstructiveRead(features, weights.unsqueeze(1), code, Recalled(ages, gains))
 
         requests, traces = request[reader], bank.fetch(rows[reader], slots[decoded])
         if self.mechanisms.imagines:
             requests = requests + self.part_requests(context).unflatten(1, (self.recalled, -1))[decoded]
-        recall = keys.recall(encoder, traces, requests, None if cue is None else cue[reader])
+        cue, gain = None if cue is None else cue[reader], known.gains[decoded] if known else None
+        recall = keys.recall(encoder, traces, requests, cue, gain)
+        gains[decoded] = recall.gain.detach()
         weights = self.selection.reweigh(
             query, weights, (reader, slots[decoded]), recall.features[:, : present.shape[1]]
         )
-        shares, weights = weights.gather(1, slots), weights.unsqueeze(1)
+        shares, weights = weights.gather(1, slots) * ages.sign(), weights.unsqueeze(1)
         is_best = rank == shares.argmax(1)[reader]
         code = code.index_copy(0, reader[is_best], recall.code[is_best])
         bank.catalogue.mark_read(rows, weights)
@@ -184,7 +204,7 @@ class ReconstructiveMemory(nn.Module):
             if self.mechanisms.writes_back:
                 parts.append(bank.catalogue.share_recalled(rows, weights))
                 reconstruction = Reconstruction(rows[reader[is_best]], again)
-        return ReconstructiveRead(torch.cat(parts, 1), weights, code, reconstruction)
+        return ReconstructiveRead(torch.cat(parts, 1), weights, code, Recalled(ages, gains), reconstruction)
 
     def _imagine(self, traces: Trace, keys: Tensor, decoded: tuple[Tensor, ...], rows: int) -> Tensor:
         """The embedding [row, feature] of each row's parts, composed. `decoded` holds each part's row and rank."""

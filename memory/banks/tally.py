@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from reconmem.memory.banks.bank import Bank
 from reconmem.memory.encoders.layers import CODE_LENGTH
 from reconmem.memory.encoders.statistics import RunningStandardiser
+from reconmem.memory.encoders.transitions import TransitionEncoder
 
 
 class Tally(nn.Module):
@@ -19,10 +20,11 @@ class Tally(nn.Module):
         self.size = 3 * (embedding_size + action_size) + action_size
         self.standardiser = RunningStandardiser(self.size)
 
-    def forward(self, bank: Bank, present: Tensor, gain: Tensor) -> tuple[Tensor, Tensor]:
-        """Features [row, size], and facts [row, fact, action]: each action's count on three scales, and what it paid.
+    def forward(self, bank: Bank, present: Tensor, encoder: TransitionEncoder) -> tuple[Tensor, Tensor]:
+        """Features [row, size], and facts [row, fact, action]: each action's count on three scales, what it paid,
+        and whether each feature that belongs to it was ever seen.
 
-        `present` [row, feature] is the transition that each row is about to write, and `gain` is its encoder's.
+        `present` [row, feature] is the transition that each row is about to write.
         """
         batch, used = len(bank.embeddings), sum(self.sizes)
         occupied = bank.ages.sign().float().unflatten(0, (-1, batch)).transpose(0, 1)  # [batch, time, slot]
@@ -32,10 +34,10 @@ class Tally(nn.Module):
         seen, _, taken, _ = ((plain + present[:, :used]) / CODE_LENGTH).split(self.sizes, 1)
         earned = paid.addcmul(present[:, used - 1 : used], present[:, :used]).split(self.sizes, 1)[2] / CODE_LENGTH**2
 
-        counts, steps = torch.cat([seen / gain, taken], 1), occupied.sum(2).T.reshape(-1, 1) + 1
+        counts, steps = torch.cat([seen / encoder.gain, taken], 1), occupied.sum(2).T.reshape(-1, 1) + 1
         some, many = counts.tanh(), counts.abs().log1p().copysign(counts)
         tries = taken.abs() + 1
         features = torch.cat([some, many, counts * steps.rsqrt(), earned / tries], 1)
         actions = slice(self.sizes[0], None)
         by_action = torch.stack([some[:, actions], many[:, actions], tries.rsqrt(), 2 * earned / tries], 1)
-        return self.standardiser(features), by_action
+        return self.standardiser(features), torch.cat([by_action, encoder.by_action(some)], 1)

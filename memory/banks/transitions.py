@@ -51,6 +51,7 @@ class TransitionMemory(WorkingMemory):
         self.cursors, self.tally = Cursors(context_size), Tally(features, encoder.action_size)
         heads, self.holds_recalls = len(priors) + CURSORS, holds_recalls
         self.tally_size, self.facts_by_action = self.tally.size, Tally.facts_by_action + heads
+        self.facts_by_action += (1 + heads) * len(encoder.aligned)
         self.read_size = heads * (size + holds_recalls) + features + len(priors) - 1 + self.tally.size
 
     def likeness(self, new: Tensor, memories: Tensor) -> Tensor:
@@ -73,7 +74,7 @@ class TransitionMemory(WorkingMemory):
         focus = self.cursors(context.unflatten(0, starts.shape), surprise, starts, oldest, focus).flatten(0, 1)
         now, recent = present[:, : 2 * change.shape[1]].chunk(2, 1)
         cue = torch.stack([now, now + FADING * recent], 1)  # the second is how the next transition will start
-        return Survey(cue, focus, *self.tally(bank, present, self.shared[0].gain))
+        return Survey(cue, focus, *self.tally(bank, present, self.shared[0]))
 
     def read(self, bank: Bank, readers: Readers, context: Tensor, survey: Survey) -> WorkingRead:
         (encoder,), rows = self.shared, readers.rows
@@ -96,9 +97,11 @@ class TransitionMemory(WorkingMemory):
         marks = [bank.share_recalled(rows, readers.unpack(each)) for each in weights if self.holds_recalls]
         tally = survey.tally.index_select(0, rows) * (TALLY_LENGTH * self.tally_size**-0.5)
         votes = means[..., 2 * features : 2 * features + encoder.action_size] / CODE_LENGTH
+        recalled = encoder.by_action(means).flatten(1, 2) / (CODE_LENGTH * encoder.gain)
+        counted, seen = survey.facts.index_select(0, rows).tensor_split([Tally.facts_by_action], 1)
         return WorkingRead(
             torch.cat([means.flatten(1), news.abs(), sureness, *marks, tally], 1),
-            torch.cat([survey.facts.index_select(0, rows), votes], 1),
+            torch.cat([counted, votes, seen, recalled], 1),
             weights,
             survey,
         )

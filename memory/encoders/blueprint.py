@@ -51,7 +51,10 @@ def _flattened(network: nn.Module, name: str) -> Iterator[nn.Module]:
     elif type(network) in ARGUMENTS:
         yield network
     else:
-        raise InputError(f"{name} is a {type(network).__name__}, which has no tied decoder: use {', '.join(KINDS)}")
+        raise InputError(
+            f"{name} is a {type(network).__name__}, which has no tied decoder: use {', '.join(KINDS)}. "
+            "An agent takes any other network as its features_extractor_class"
+        )
 
 
 def blueprint_stages(text: str, input_shape: Shape) -> list[Stage]:

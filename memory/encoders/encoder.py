@@ -2,8 +2,9 @@
 
 import itertools
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +14,7 @@ from reconmem.memory.encoders.statistics import Standardiser, Unchanged, Whitene
 
 LARGEST_UNPOOLED_SIDE = 11
 LARGEST_TOP_SIDE = 4
+Traced = Literal["all", "tops", "none"]  # the layers that a trace keeps. A `glance` needs only the top of each branch
 LayerTrace = tuple[Tensor, Tensor | None]  # one layer's units [batch, *shape] and, if it pools, its switches
 
 
@@ -37,8 +39,9 @@ class Branch(nn.Module):
     Its `top` is the last layer that has places, if any has. That layer gives the embedding.
     """
 
-    is_raw = False  # whether it passes its input on, with no filters
-    learns = True  # from the environment's observations
+    is_raw = False  # whether its trace is just its embedding, with nothing to decode
+    learns = True  # to reconstruct the environment's observations
+    stored_as = torch.float32  # its units, in a bank
     centre: Tensor
     spread: Tensor
 
@@ -72,7 +75,7 @@ class Branch(nn.Module):
 
     def fit_input(self, samples: Tensor) -> None:
         """Make each channel's commonest level 0, as a picture's background is, and its range about ±1."""
-        values = samples.transpose(0, 1).flatten(1)  # [channel, value]
+        values = samples.transpose(0, 1).flatten(1).float()  # [channel, value]
         centre = values.median(1, keepdim=True).values
         spread = (values - centre).abs().amax(1)
         self.centre.copy_(centre.view_as(self.centre))
@@ -121,6 +124,8 @@ class Encoder(nn.Module):
         self.switch_counts = [math.prod(layer.shape) for layer in layers if layer.pools]
         tops = [branch.top_shape for branch in branches]
         self.embedding_size = sum(shape[0] for shape in tops)
+        self.top_counts = [math.prod(shape) for shape in tops]
+        self.stored_as = min((branch.stored_as for branch in branches), key=lambda dtype: dtype.itemsize)
         self.map_shapes = [shape for shape in tops if len(shape) > 1]  # the pictures' top layers
         self.layout_size = sum(map(math.prod, self.map_shapes))
         self.is_raw = all(branch.is_raw for branch in branches)
@@ -128,20 +133,32 @@ class Encoder(nn.Module):
         self.layout_statistics = Standardiser(self.layout_size)
         self.recalled_statistics = Unchanged() if self.is_raw else Whitener(self.embedding_size)
         self.register_buffer("pretrained", torch.tensor(False))
+        self.trainable = [name for name, parameter in self.named_parameters() if parameter.requires_grad]
+
+    @contextmanager
+    def thawed(self) -> Iterator[None]:
+        """Let the weights that were trainable when it was built take a gradient, and freeze them afterwards."""
+        for name in self.trainable:
+            self.get_parameter(name).requires_grad_(True)
+        try:
+            self.train()
+            yield
+        finally:
+            self.eval().requires_grad_(False)
 
     @classmethod
     def for_shapes(cls, shapes: Sequence[tuple[int, ...]], top_channels: int = 32) -> "Encoder":
         return cls([Branch.for_shape(shape, top_channels) for shape in shapes])
 
-    def forward(self, inputs: Sequence[Tensor]) -> Percept:
+    def forward(self, inputs: Sequence[Tensor], traced: Traced = "all") -> Percept:
         """§2.1.1. `inputs` holds one batch for each branch."""
-        trace, embedding, layout = self.encode(self.normalise(inputs), seen=True)
+        trace, embedding, layout = self.encode(self.normalise(inputs), seen=True, traced=traced)
         return Percept(trace, self.seen_statistics(embedding), self.layout_statistics(layout))
 
     def normalise(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         return [branch.normalise(raw) for branch, raw in zip(self.branches, inputs, strict=True)]
 
-    def encode(self, signals: Sequence[Tensor], seen: bool = False) -> Percept:
+    def encode(self, signals: Sequence[Tensor], seen: bool = False, traced: Traced = "all") -> Percept:
         """Encode normalised inputs, leaving the features unstandardised."""
         units: list[Tensor] = []
         switches: list[Tensor] = []
@@ -151,6 +168,7 @@ class Encoder(nn.Module):
             units += branch_units
             switches += branch_switches
             tops.append(branch_units[branch.top])
+        units, switches = {"all": (units, switches), "tops": (tops, []), "none": ([], [])}[traced]
         trace = Trace(_unravel(units, like=tops[0]), _unravel(switches, like=tops[0]).int())
         return Percept(trace, self._embed(tops), _unravel([top for top in tops if top.dim() > 2], like=tops[0]))
 
@@ -208,11 +226,7 @@ class Encoder(nn.Module):
         return self.recalled_statistics(embedding)
 
     def attend(self, trace: Trace, key: Tensor) -> Tensor:
-        """A linear stand-in for a recall: each picture's top features, averaged over places by `key`.
-
-        Re-encoding keeps only the strongest responses, so its own gradient says nothing about a place that the key
-        now neglects. This one does.
-        """
+        """Each picture's top features, averaged over places by `key`."""
         means = []
         for features, weights in zip(self.tops(trace.units), self.tops(key), strict=True):
             if features.dim() > 2:
@@ -223,10 +237,19 @@ class Encoder(nn.Module):
 
     def tops(self, units: Tensor) -> list[Tensor]:
         """Each branch's top layer in `units` [batch, unit], as [batch, channel], with a place axis for a picture."""
-        layers = units.split(self.unit_counts, 1)
-        starts = itertools.accumulate((len(branch.layers) for branch in self.branches), initial=0)
-        tops = [(layers[start + each.top], each.top_shape) for each, start in zip(self.branches, starts, strict=False)]
+        tops = zip(self.top_units(units), (branch.top_shape for branch in self.branches), strict=True)
         return [top.unflatten(1, (shape[0], -1)) if len(shape) > 1 else top for top, shape in tops]
+
+    def top_units(self, units: Tensor) -> Sequence[Tensor]:
+        """Each branch's [..., top unit], from the `units` of all layers or of the tops alone."""
+        if units.shape[-1] == sum(self.top_counts):
+            return units.split(self.top_counts, -1)
+        layers = units.split(self.unit_counts, -1)
+        starts = itertools.accumulate((len(branch.layers) for branch in self.branches), initial=0)
+        return [layers[start + branch.top] for branch, start in zip(self.branches, starts, strict=False)]
+
+    def only_tops(self, trace: Trace) -> Trace:
+        return Trace(torch.cat(tuple(self.top_units(trace.units)), -1), trace.switches[..., :0])
 
     def feature_maps(self, trace: Trace) -> list[Tensor]:
         """Each picture's standardised top features [batch, channel, place]."""

@@ -15,6 +15,7 @@ from reconmem.memory.encoders.encoder import Branch, Encoder, Trace, rescale
 class Recall(NamedTuple):
     features: Tensor  # [batch, recall_size]: the embedding of what was reconstructed, then where in each picture it was
     code: Tensor  # [batch, code_size], of the key that was used
+    gain: Tensor  # [batch, feature], what decoding added to a `glance`
 
 
 class UnitKey(nn.Module, ABC):
@@ -26,6 +27,7 @@ class UnitKey(nn.Module, ABC):
     code_size: int
     request_size: int
     recall_size: int
+    glances = False  # whether a recall can be replayed from its `gain`, with no decoding
     takes_cue = False  # whether `aim` needs the units of another memory
     opened: Tensor
 
@@ -61,11 +63,23 @@ class UnitKey(nn.Module, ABC):
             key = key + (torch.cat([strongest(layer, self.density) for layer in layers], 1) - key.detach())
         return key * self.opened if self.layers else key
 
-    def recall(self, encoder: Encoder, trace: Trace, request: Tensor, cue: Tensor | None = None) -> Recall:
-        """§2.1.2 for `request` [batch, request]."""
+    def glance(self, code: Tensor, encoder: Encoder, trace: Trace) -> Tensor:
+        """A linear stand-in [batch, feature] for a recall.
+
+        Re-encoding keeps only the strongest responses, so its own gradient says nothing about a place that the key
+        now neglects. This one's does.
+        """
+        return encoder.attend(trace, self(code))
+
+    def recall(
+        self, encoder: Encoder, trace: Trace, request: Tensor, cue: Tensor | None = None, gain: Tensor | None = None
+    ) -> Recall:
+        """§2.1.2 for `request` [batch, request]. Given the `gain` that it had before, it need not decode again."""
         code = self.aim(request, encoder, trace, cue)
-        where = self.where(code)
-        return Recall(torch.cat([encoder.recall(trace, self(code)), *where], 1), code)
+        glance = self.glance(code, encoder, trace)
+        if gain is None:
+            gain = encoder.reencode(encoder.decode(trace, self(code))) - glance.detach()
+        return Recall(torch.cat([encoder.recalled_statistics(glance + gain), *self.where(code)], 1), code, gain)
 
 
 class DenseKey(UnitKey):
@@ -104,6 +118,7 @@ class FactorisedKey(UnitKey):
         self.code_size = self.gates + sum(self.place_counts)
         self.request_sizes = [self.code_size, *(shape[0] for shape in encoder.map_shapes)]
         self.request_size = sum(self.request_sizes)
+        self.glances = density == 1 and not (layers or self.takes_cue)
         self.recall_size += sum(self.place_counts[index] for index in self.pictures)
         self.register_buffer("gate_of_unit", torch.cat(gate_of_unit), persistent=False)
         self.register_buffer("place_of_unit", torch.cat(place_of_unit), persistent=False)
@@ -122,6 +137,13 @@ class FactorisedKey(UnitKey):
         places = torch.cat([*self.places(code), nowhere], 1)
         by_gate = gates.gather(1, self.gate_of_unit.expand(rows, -1))
         return by_gate * places.gather(1, self.place_of_unit.expand(rows, -1))
+
+    def glance(self, code: Tensor, encoder: Encoder, trace: Trace) -> Tensor:
+        """The gates cancel out of a weighted mean, so a key with no limits need not be expanded."""
+        if not self.glances:
+            return super().glance(code, encoder, trace)
+        pairs = zip(encoder.tops(trace.units), self.places(code), strict=True)
+        return torch.cat([(top * places.unsqueeze(1)).sum(2) if top.dim() > 2 else top for top, places in pairs], 1)
 
     def places(self, code: Tensor) -> list[Tensor]:
         """Each branch's attention [batch, place]."""

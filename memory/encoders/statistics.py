@@ -25,14 +25,25 @@ class Standardiser(nn.Module):
         self.register_buffer("deviation", torch.ones(features))
 
     def fit(self, samples: Tensor) -> None:
-        """`samples` is [sample, feature]. The floor keeps a nearly silent feature from being blown up."""
+        """`samples` is [sample, feature]."""
         if samples.numel():
-            deviation = samples.std(0, correction=0)
             self.mean.copy_(samples.mean(0))
-            self.deviation.copy_(deviation + 0.1 * deviation.mean() + 1e-3)
+            self.deviation.copy_(_floored(samples.std(0, correction=0)))
+
+    def follow(self, samples: Tensor, rate: float) -> None:
+        """Move a share of the way to the statistics of `samples`."""
+        if samples.numel():
+            deviation = (samples - self.mean).square().mean(0).sqrt()
+            self.mean.lerp_(samples.mean(0), rate)
+            self.deviation.square_().lerp_(_floored(deviation).square(), rate).sqrt_()
 
     def forward(self, features: Tensor) -> Tensor:
         return ((features - self.mean) / self.deviation).clamp(-LIMIT, LIMIT)
+
+
+def _floored(deviation: Tensor) -> Tensor:
+    """So that a nearly silent feature is not blown up."""
+    return deviation + 0.1 * deviation.mean() + 1e-3
 
 
 class Whitener(Standardiser):
@@ -62,6 +73,9 @@ class Unchanged(nn.Identity):
     """For features that need no statistics."""
 
     def fit(self, samples: Tensor) -> None:
+        pass
+
+    def follow(self, samples: Tensor, rate: float) -> None:
         pass
 
 

@@ -10,9 +10,13 @@ from torch import Tensor, nn
 from reconmem.memory.encoders.encoder import Encoder
 from reconmem.memory.encoders.keys import FactorisedKey
 from reconmem.memory.encoders.pretrained import PretrainedBranch
+from reconmem.memory.encoders.statistics import Standardiser, Unchanged
+from reconmem.memory.encoders.strided import StridedBranch
 
 BATCH = 64
 LEARNING_RATE = 6e-3
+# For large pictures with no labels. A higher rate leaves only filters for what random play happens to show.
+GENTLE_LEARNING_RATE = 5e-4
 FURTHER_LEARNING_RATE = 1e-4
 STATISTICS_SAMPLES = 2048
 
@@ -39,7 +43,9 @@ def pretrain(
         branch.fit_input(samples)
     if any(isinstance(branch, PretrainedBranch) for branch in encoder.branches):
         labelled = None  # the labels are of what a pretrained network sees
-    losses = _train(encoder, inputs, labelled, updates, LEARNING_RATE, generator, progress)
+    is_gentle = labelled is None and any(isinstance(branch, StridedBranch) for branch in encoder.branches)
+    rate = GENTLE_LEARNING_RATE if is_gentle else LEARNING_RATE
+    losses = _train(encoder, inputs, labelled, updates, rate, generator, progress)
     if not encoder.is_raw:
         fit_statistics(encoder, _draw(inputs, STATISTICS_SAMPLES, generator, encoder), generator)
     encoder.pretrained.fill_(True)
@@ -47,10 +53,10 @@ def pretrain(
 
 
 def train_further(
-    encoder: Encoder, inputs: Sequence[Tensor], updates: int, generator: torch.Generator
+    encoder: Encoder, inputs: Sequence[Tensor], updates: int, generator: torch.Generator, pace: float = 1.0
 ) -> dict[str, float]:
-    """§2.1.2: stored traces stay as they are, and are recalled through the new filters. So do the statistics."""
-    return _train(encoder, inputs, None, updates, FURTHER_LEARNING_RATE, generator, iter)
+    """§2.1.2: stored traces stay as they are, and are recalled through the new filters."""
+    return _train(encoder, inputs, None, updates, pace * FURTHER_LEARNING_RATE, generator, iter)
 
 
 def _train(
@@ -115,8 +121,21 @@ def reconstruction_loss(encoder: Encoder, inputs: Sequence[Tensor], generator: t
     return torch.stack(losses).sum()
 
 
-@torch.no_grad()
 def fit_statistics(encoder: Encoder, inputs: Sequence[Tensor], generator: torch.Generator) -> None:
+    for statistics, samples in _features(encoder, inputs, generator):
+        statistics.fit(samples)
+
+
+def follow_statistics(encoder: Encoder, inputs: Sequence[Tensor], rate: float, generator: torch.Generator) -> None:
+    """As its filters change, and as better play shows it new things."""
+    for statistics, samples in _features(encoder, inputs, generator):
+        statistics.follow(samples, rate)
+
+
+@torch.no_grad()
+def _features(
+    encoder: Encoder, inputs: Sequence[Tensor], generator: torch.Generator
+) -> list[tuple[Standardiser | Unchanged, Tensor]]:
     """Seen and recalled features differ in distribution, so each get their own. Recall uses random, sharp keys."""
     keys = FactorisedKey(encoder).to(inputs[0].device)
     seen, layouts, recalled = [], [], []
@@ -127,6 +146,8 @@ def fit_statistics(encoder: Encoder, inputs: Sequence[Tensor], generator: torch.
         seen.append(embedding)
         layouts.append(layout)
         recalled.append(encoder.reencode(encoder.decode(trace, keys(code))))
-    encoder.seen_statistics.fit(torch.cat(seen))
-    encoder.layout_statistics.fit(torch.cat(layouts))
-    encoder.recalled_statistics.fit(torch.cat(recalled))
+    return [
+        (encoder.seen_statistics, torch.cat(seen)),
+        (encoder.layout_statistics, torch.cat(layouts)),
+        (encoder.recalled_statistics, torch.cat(recalled)),
+    ]

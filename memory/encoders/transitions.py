@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from reconmem.memory.encoders.encoder import Branch, Encoder, Percept, Trace
@@ -33,14 +34,16 @@ class TransitionEncoder(Encoder):
     gain: Tensor  # brings an embedding to the length of a one-hot code
     reward_scale: Tensor  # the typical size of a reward that is not 0
     reward_fits: Tensor
+    aligned: Tensor  # [fact, action], the embedding's features that belong to each action
 
-    def __init__(self, branches: Sequence[Branch], action_size: int) -> None:
+    def __init__(self, branches: Sequence[Branch], action_size: int, aligned: ArrayLike = ()) -> None:
         super().__init__(branches)
         self.action_size = action_size
         self.transition_size = 2 * self.embedding_size + action_size + 2
         self.register_buffer("gain", torch.tensor(self.embedding_size**-0.5))
         self.register_buffer("reward_scale", torch.tensor(1.0))
         self.register_buffer("reward_fits", torch.tensor(0))
+        self.register_buffer("aligned", torch.tensor(aligned).long().view(-1, action_size), persistent=False)
 
     def transition(
         self, percept: Percept, before: Tensor, recent: Tensor, action: Tensor, reward: Tensor, first: Tensor
@@ -58,6 +61,10 @@ class TransitionEncoder(Encoder):
         """[..., transition_size]: the embedding, the recent ones, the action, the reward and the first-step flag."""
         parts = [self.gain * step.embedding, self.gain * step.recent, step.action, step.reward, step.first]
         return CODE_LENGTH * torch.cat(parts, -1)
+
+    def by_action(self, embedding: Tensor) -> Tensor:
+        """[..., feature] → [..., fact, action]"""
+        return embedding.index_select(-1, self.aligned.flatten()).unflatten(-1, self.aligned.shape)
 
     def fit_gain(self, embeddings: Tensor) -> None:
         self.gain.copy_(embeddings.square().sum(1).mean().clamp(min=1).rsqrt())

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from reconmem.agents.checkpoints.migrations import migrated_settings
+from reconmem.agents.checkpoints.migrations import settings_from_format_4, settings_from_format_5
 from reconmem.errors import InputError, check_range
 
 Values = dict[str, Any]
@@ -19,11 +19,16 @@ ALWAYS_IN_VERSION_1 = {  # every release wrote these, and nobody writes them all
 
 def _from_version_1(values: Values) -> Values:
     """Version 1 did not state its version, and left out the settings that were None."""
-    network, training = migrated_settings(dict(_table(values, "network")), dict(_table(values, "training")))
+    network, training = settings_from_format_4(dict(_table(values, "network")), dict(_table(values, "training")))
     return {**VERSION_1_RUN, **values, "network": network, "training": training}
 
 
-STEPS: list[Callable[[Values], Values]] = [_from_version_1]  # each leads from one version to the next
+def _from_version_2(values: Values) -> Values:
+    network, training = settings_from_format_5(dict(_table(values, "network")), dict(_table(values, "training")))
+    return {**values, "network": network, "training": training}
+
+
+STEPS: list[Callable[[Values], Values]] = [_from_version_1, _from_version_2]  # each leads from one version to the next
 VERSION = len(STEPS) + 1
 
 

@@ -16,7 +16,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.tensorboard import SummaryWriter
 
-from reconmem.agents.training.optimizer import MuonAdam
+from reconmem.agents.training.optimizer import MUON_GAIN, MuonAdam, Rule, is_hidden_matrix
 from reconmem.archive import atomic_write
 from reconmem.envs.sequences import Sequences
 from reconmem.memory.ntm.machine import NTM
@@ -73,7 +73,9 @@ class Learner:
 
     def optimiser(self) -> torch.optim.Optimizer:
         if self.experiment.optimiser == "muon":
-            return MuonAdam(self.network.named_parameters(), muon=True)
+            rules = {True: Rule(True, MUON_GAIN), False: Rule(False, 1)}
+            named = self.network.named_parameters()
+            return MuonAdam((name, each, rules[is_hidden_matrix(name, each, narrowest=3)]) for name, each in named)
         if self.experiment.optimiser == "rmsprop":  # with Graves's momentum
             return torch.optim.RMSprop(self.network.parameters(), alpha=0.95, momentum=0.9)
         return torch.optim.Adam(self.network.parameters(), betas=(0.9, 0.99), fused=True)
@@ -116,9 +118,9 @@ def train(experiment: Experiment, seed: int, folder: Path) -> None:
             loss.backward()
             if not nn.utils.clip_grad_norm_(learner.network.parameters(), 1).isfinite():
                 raise FloatingPointError(f"the gradient of {folder.name} is not finite after {seen:,} sequences")
-            optimiser.param_groups[0]["lr"] = experiment.learning_rate * min(
-                1, 1.9 - 1.8 * min(1, seen / experiment.sequences)
-            )
+            rate = experiment.learning_rate * min(1, 1.9 - 1.8 * min(1, seen / experiment.sequences))
+            for group in optimiser.param_groups:
+                group["lr"] = group.get("gain", 1) * rate
             optimiser.step()
             recent.append((loss.item(), wrong))
             if len(recent) == REPORT_EVERY or seen >= experiment.sequences:

@@ -23,6 +23,7 @@ from reconmem.agents.settings import PPOSettings
 from reconmem.agents.training import pace
 from reconmem.agents.training.losses import ppo_loss, replay, step_log_prob
 from reconmem.agents.training.optimizer import MuonAdam, orthogonalised
+from reconmem.agents.training.rollout import actor_lambda
 from reconmem.envs.wrappers.stagger import Stagger
 from reconmem.errors import InputError
 
@@ -67,9 +68,9 @@ class CountsWhatItSaw(torch.nn.Module):
     rescale = fit_time
 
 
-@pytest.mark.parametrize(("truncates", "bootstrap", "target"), [(True, True, 3.7), (False, True, 1), (True, False, 1)])
+@pytest.mark.parametrize(("truncates", "bootstrap", "target"), [(True, True, 4.6), (False, True, 1), (True, False, 1)])
 def test_the_last_target_of_an_episode(truncates, bootstrap, target):
-    """The state after a truncation is valued at 4, and trusted no higher than the 3 of the state before."""
+    """The state after a truncation is valued at 4."""
     model = tiny(Counter(3, truncates), n_steps=5, gamma=0.9, gae_lambda=1, bootstrap_truncation=bootstrap)
     model.policy.critic = CountsWhatItSaw(model.policy.agent)
     rollout = model.learn(10).rollout_buffer  # the second rollout begins on an episode's third step
@@ -82,6 +83,34 @@ def test_a_truncated_episode_is_bootstrapped_from_its_last_observation():
     model = tiny(Counter(3, truncates=True), "mlp", n_steps=3, gamma=0.9)
     model.policy.critic.forward = lambda outlook, elapsed: 10.0 - elapsed
     assert collected(model).returns[2].item() == pytest.approx(1 + 0.9 * 7)
+
+
+@pytest.mark.parametrize(
+    ("other", "ceiling"),
+    [(Counter(2), 10), (Counter(4), 1)],
+    ids=["running out of time is best", "finishing is best"],
+)
+def test_what_a_truncated_episode_had_coming_is_limited_by_real_rewards(other, ceiling):
+    """Each step pays 1, and the critic expects 50."""
+    model = tiny(vectorised(Counter(3, truncates=True), other), "mlp", n_steps=4, gamma=0.9)
+    model.policy.critic.forward = lambda outlook, elapsed: torch.full(elapsed.shape, 50.0)
+    assert collected(model).returns[2, 0].item() == pytest.approx(1 + 0.9 * ceiling)
+
+
+def test_the_actor_looks_less_far_ahead_only_where_most_steps_are_surprised_by_their_own_reward():
+    noise, other = torch.randn(2, 16, 256)
+    rare = noise.sign() * (other > 2.5)
+    assert actor_lambda(noise.sign(), rewards=noise.sign()) == pytest.approx(0, abs=1e-4)
+    for errors, rewards in ((noise, other), (noise, torch.ones_like(noise)), (rare, rare), (0 * noise, 0 * noise)):
+        assert actor_lambda(errors, rewards) == pytest.approx(0.7, abs=0.01)
+
+
+def test_the_divergence_is_seen_late_in_a_run_with_few_copies():
+    """It is 0 on a rollout's first minibatch, so one minibatch alone would never slow the steps."""
+    model = tiny(vectorised(*(Noise() for _ in range(64))), "mlp", n_steps=16).learn(1)
+    model.num_timesteps = 10**6
+    model.learn(1, reset_num_timesteps=False)
+    assert model.logger.name_to_value["train/approx_kl"] > 1e-7
 
 
 def test_the_critic_looks_further_ahead_than_the_actor():
@@ -327,7 +356,7 @@ def test_muon_keeps_a_matrixs_directions_and_evens_out_their_sizes():
 @pytest.mark.parametrize("muon", [False, True])
 def test_only_muon_gives_a_faint_direction_a_full_step(muon):
     layer = torch.nn.Linear(5, 5)
-    optimizer, before = MuonAdam(layer.named_parameters(), muon), layer.weight.detach().clone()
+    optimizer, before = MuonAdam.for_policy(layer, muon), layer.weight.detach().clone()
     layer.weight.grad = torch.ones(5, 5) + 0.1 * torch.eye(5)
     optimizer.step()
     sizes = torch.linalg.svdvals(layer.weight.detach() - before)

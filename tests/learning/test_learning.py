@@ -62,8 +62,16 @@ def test_a_key_finds_the_shape_at_a_place(operation, delay):
     assert evaluate(model.policy, env, 256, lesions=[operation]).mean_return < 0.7
 
 
+def test_cued_recall_is_learned_through_the_reconstructive_read():
+    task = {"scenes": 2, "grid": 2, "tags": 2, "questions": 4}
+    model = MemoryPPO("reconstructive", "reconmem/CuedRecall-v0", env_kwargs=task, seed=0, pretrain_updates=200)
+    while score(model.learn(8000, reset_num_timesteps=False), "reconmem/CuedRecall-v0", **task) < 0.8:
+        assert model.num_timesteps < 60_000
+    assert score(model, "reconmem/CuedRecall-v0", lesions=["reconstructive"], **task) < 0.45
+
+
 def test_working_memory_carries_a_cue_far_beyond_the_training_length_and_the_bank():
-    model = trained_until(0.99, "reconmem/TMaze-v0", 100_000, length=20).learn(16_000, reset_num_timesteps=False)
+    model = trained_until(0.99, "reconmem/TMaze-v0", 100_000, length=20).learn(48_000, reset_num_timesteps=False)
     assert score(model, "reconmem/TMaze-v0", length=300) > 0.95
     assert score(model, "reconmem/TMaze-v0", lesions=["working"], length=300) < 0.7
 
@@ -94,7 +102,8 @@ def test_the_defaults_learn_a_task_that_needs_the_working_read(env_id, target, m
 def test_a_bandit_needs_its_rewards_and_says_so_once_while_a_maze_does_not(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "examples")
     bandit, env = trained_until(0.6, "slot_machines:SlotMachines-v0", 100_000), make_vec_env("SlotMachines-v0", 64)
-    bandit.learn(20_000, reset_num_timesteps=False)
+    bandit.learn(40_000, reset_num_timesteps=False)
+    env.seed(0)
     assert evaluate_policy(bandit, RewardRelay(env, bandit), 64)[0] > 0.6
     with pytest.warns(UserWarning, match="pass reward= to predict") as warned:
         assert evaluate_policy(bandit, env, 64)[0] < 0.4

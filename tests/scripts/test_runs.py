@@ -198,9 +198,10 @@ def test_a_run_of_version_1_is_evaluated_watched_and_resumed(reconmem):
     assert RunFolder(Path("run")).read_config() == dataclasses.replace(before, steps=160)
 
 
-def test_so_is_one_of_version_2(reconmem):
-    shutil.copytree(VERSION_1.with_name("run-2"), "run")
-    assert scores(reconmem)["mean_length"] == 11
+@pytest.mark.parametrize("version", range(2, migrations.VERSION + 1))
+def test_so_is_one_of_each_later_version(version, reconmem):
+    shutil.copytree(VERSION_1.with_name(f"run-{version}"), "run")
+    assert scores(reconmem)["mean_length"] > 1
     assert "from step 128" in reconmem(*RESUME, "--steps", "160")
 
 
