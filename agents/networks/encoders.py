@@ -93,7 +93,7 @@ def train_encoder_further(
 ) -> dict[str, float]:
     """By reconstruction, on a rollout's observations. Returns the losses."""
     encoder, updates = policy.agent.encoder, settings.encoder_updates + bool(settings.trains_encoder)
-    if encoder.is_raw or not updates:
+    if encoder.is_raw:
         return {}
     rows = torch.randperm(len(next(iter(observations.values()))), generator=generator)[: updates * BATCH].numpy()
     inputs = policy.reader.inputs({name: part[rows] for name, part in observations.items()})

@@ -1,8 +1,9 @@
 """Unit keys, which say what part of a trace to reconstruct (§2.1.2 step 1, §2.2.3)."""
 
+import functools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -63,22 +64,23 @@ class UnitKey(nn.Module, ABC):
             key = key + (torch.cat([strongest(layer, self.density) for layer in layers], 1) - key.detach())
         return key * self.opened if self.layers else key
 
-    def glance(self, code: Tensor, encoder: Encoder, trace: Trace) -> Tensor:
+    def glance(self, code: Tensor, key: Callable[[], Tensor], encoder: Encoder, trace: Trace) -> Tensor:
         """A linear stand-in [batch, feature] for a recall.
 
         Re-encoding keeps only the strongest responses, so its own gradient says nothing about a place that the key
         now neglects. This one's does.
         """
-        return encoder.attend(trace, self(code))
+        return encoder.attend(trace, key())
 
     def recall(
         self, encoder: Encoder, trace: Trace, request: Tensor, cue: Tensor | None = None, gain: Tensor | None = None
     ) -> Recall:
         """§2.1.2 for `request` [batch, request]. Given the `gain` that it had before, it need not decode again."""
         code = self.aim(request, encoder, trace, cue)
-        glance = self.glance(code, encoder, trace)
+        key = functools.cache(lambda: self(code))  # costly, and a replay may not need it
+        glance = self.glance(code, key, encoder, trace)
         if gain is None:
-            gain = encoder.reencode(encoder.decode(trace, self(code))) - glance.detach()
+            gain = encoder.reencode(encoder.decode(trace, key())) - glance.detach()
         return Recall(torch.cat([encoder.recalled_statistics(glance + gain), *self.where(code)], 1), code, gain)
 
 
@@ -138,10 +140,10 @@ class FactorisedKey(UnitKey):
         by_gate = gates.gather(1, self.gate_of_unit.expand(rows, -1))
         return by_gate * places.gather(1, self.place_of_unit.expand(rows, -1))
 
-    def glance(self, code: Tensor, encoder: Encoder, trace: Trace) -> Tensor:
+    def glance(self, code: Tensor, key: Callable[[], Tensor], encoder: Encoder, trace: Trace) -> Tensor:
         """The gates cancel out of a weighted mean, so a key with no limits need not be expanded."""
         if not self.glances:
-            return super().glance(code, encoder, trace)
+            return super().glance(code, key, encoder, trace)
         pairs = zip(encoder.tops(trace.units), self.places(code), strict=True)
         return torch.cat([(top * places.unsqueeze(1)).sum(2) if top.dim() > 2 else top for top, places in pairs], 1)
 

@@ -23,10 +23,8 @@ class StridedLayer(TiedLayer):
         super().__init__()
         self.input_shape, sides = input_shape, input_shape[1:]
         top, left = (kernel // 2 if kernel > stride else (-side % stride + 1) // 2 for side in sides)  # to cover it all
-        self.padding, size = (
-            (top, left),
-            [(side + 2 * pad - kernel) // stride + 1 for side, pad in zip(sides, (top, left), strict=True)],
-        )
+        self.padding = top, left
+        size = [(side + 2 * pad - kernel) // stride + 1 for side, pad in zip(sides, self.padding, strict=True)]
         self.filters = nn.Conv2d(input_shape[0], channels, kernel, stride, self.padding, bias=False)
         nn.init.kaiming_normal_(self.filters.weight)
         self.shape = (channels, *size)
@@ -38,7 +36,7 @@ class StridedLayer(TiedLayer):
         """The transposed convolution, without the padding."""
         weight, stride, (top, left) = self.filters.weight, self.filters.stride, self.padding
         maps = units.relu().contiguous(memory_format=torch.channels_last)
-        if stride == self.filters.kernel_size:  # patches that do not overlap are one product, and a tenth of the time
+        if stride == self.filters.kernel_size:  # patches that do not overlap are one product, which is faster
             patches = (maps.movedim(1, 3) @ weight.movedim(1, 3).flatten(1)).unflatten(3, (stride[0], -1))
             below = (
                 patches.transpose(2, 3).reshape(len(maps), maps.shape[2] * stride[0], -1, weight.shape[1]).movedim(3, 1)
