@@ -7,15 +7,20 @@ TORCH_INDEX ?=
 FLOOR_TORCH ?=
 FLOORS := build/floors
 
-.PHONY: demo test test-cuda floors setup
+.PHONY: demo test types behaviour test-cuda floors setup
 
 demo: setup
-	$(BIN)/reconmem train
+	$(BIN)/reconmem train --eval-every 10000
 
 test: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(MAKE) --jobs=2 --output-sync --no-print-directory types behaviour
+
+types:
 	$(BIN)/mypy -p reconmem
+
+behaviour:
 	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
 
 test-cuda: setup
@@ -36,5 +41,5 @@ setup: .venv/.installed
 .venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(if $(TORCH_INDEX),$(BIN)/pip install --constraint constraints.txt --index-url $(TORCH_INDEX) torch)
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,bench,heif,ray,video]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,bench,heif,onnx,ray,video]'
 	touch $@

@@ -118,10 +118,10 @@ def evaluate(
         while keeper.remaining.any():
             batch = flatten_observation(observation)
             check_finite(batch, "a step of evaluation")
-            actions, thought, state = policy.act(
+            actions, decision, state = policy.act(
                 policy.perceive(batch, elapsed, rewards, state), state, deterministic, generator
             )
-            step_counts = head.count_operations(thought.operations).cpu().numpy()
+            step_counts = head.count_operations(decision.thought.operations).cpu().numpy()
             for row in keeper.remaining.nonzero()[0]:
                 phase = (env.unwrapped.reset_infos if starts[row] else infos)[row].get("phase")
                 counts[None if phase is None else str(phase)] += step_counts[row]

@@ -7,6 +7,8 @@ import torch
 from gymnasium import spaces
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor, nn
+from torch.compiler import is_exporting
+from torch.distributions import Distribution
 
 from reconmem.agents.models.base import Agent, Chooser, State, Thought, Trajectory
 from reconmem.agents.networks import head
@@ -35,6 +37,7 @@ class PolicyState(NamedTuple):
     embedding: Tensor  # [batch, feature], of the last observation
     recent: Tensor  # [batch, feature], that and the earlier ones, fading
     action: Tensor  # [batch, action feature], the last one
+    elapsed: Tensor  # [batch], steps taken in the episode
 
 
 class Situation(NamedTuple):
@@ -51,6 +54,16 @@ class Decision(NamedTuple):
     thought: Thought
     distribution: Tensor  # the parameters of the action's distribution
     value: Tensor
+
+
+class Assessment(NamedTuple):
+    """A step in full. For one observation, only the state has a batch axis."""
+
+    action: NDArray[Any]
+    state: PolicyState
+    distribution: Distribution  # of the action
+    value: NDArray[np.float32]  # the discounted return that the critic expects
+    operations: Any  # the names of those that ran, in order
 
 
 class MemoryPolicy(nn.Module):
@@ -92,14 +105,20 @@ class MemoryPolicy(nn.Module):
 
     def initial_state(self, batch: int) -> PolicyState:
         features = self.agent.encoder.embedding_size
-        blanks = (torch.zeros(batch, size, device=self.device) for size in (features, features, self.actions.size))
-        return PolicyState(self.agent.initial_state(batch), *blanks)
+        elapsed = torch.zeros(batch, dtype=torch.long, device=self.device)
+        embedding, recent, action = (
+            torch.zeros(batch, size, device=self.device) for size in (features, features, self.actions.size)
+        )
+        return PolicyState(self.agent.initial_state(batch), embedding, recent, action, elapsed)
 
     @torch.inference_mode()
     def perceive(self, batch: Batch, elapsed: NDArray[np.int64], reward: ArrayLike, state: PolicyState) -> Situation:
         """`reward` [batch] is what the last action was paid, or NaN where that is not told."""
         encoder, device, percept = self.agent.encoder, self.device, self._encode(batch)
-        steps, paid = torch.tensor(elapsed, device=device), torch.tensor(reward, dtype=torch.float32, device=device)
+        steps, paid = (
+            torch.asarray(elapsed, device=device, copy=True),
+            torch.asarray(reward, dtype=torch.float32, device=device, copy=True),
+        )
         transition = encoder.transition(percept, state.embedding, state.recent, state.action, paid, first=steps == 0)
         return Situation(transition, self.reader.allowed_actions(batch).to(device), steps)
 
@@ -122,10 +141,13 @@ class MemoryPolicy(nn.Module):
     @torch.inference_mode()
     def decide(self, situation: Situation, state: PolicyState, choose: Chooser) -> tuple[Decision, PolicyState]:
         """One step. It may change `state` in place."""
-        percept, own = situation.percept, self.agent.restart(state.agent, situation.elapsed == 0)
+        percept, elapsed = situation.percept, situation.elapsed
+        own = state.agent if is_exporting() else self.agent.restart(state.agent, elapsed == 0)
         thought, own = self.agent.step(self.agent.see(percept), percept, own, choose)
         recent = percept.embedding + FADING * percept.recent
-        return self._conclude(thought, situation), PolicyState(own, percept.embedding, recent, state.action)
+        return self._conclude(thought, situation), PolicyState(
+            own, percept.embedding, recent, state.action, elapsed + 1
+        )
 
     @torch.inference_mode()
     def feed_back(self, actions: Tensor, state: PolicyState) -> PolicyState:
@@ -164,12 +186,12 @@ class MemoryPolicy(nn.Module):
     @torch.inference_mode()
     def act(
         self, situation: Situation, state: PolicyState, deterministic: bool, generator: torch.Generator | None = None
-    ) -> tuple[NDArray[Any], Thought, PolicyState]:
+    ) -> tuple[NDArray[Any], Decision, PolicyState]:
         """One step, as in use. It may change `state` in place."""
         decision, state = self.decide(situation, state, head.likeliest if deterministic else head.sampled(generator))
         distribution = decision.distribution
         actions = self.actions.mode(distribution) if deterministic else self.actions.sample(distribution, generator)
-        return self.actions.to_env(actions), decision.thought, self.feed_back(actions, state)
+        return self.actions.to_env(actions), decision, self.feed_back(actions, state)
 
     def predict(
         self,
@@ -180,6 +202,35 @@ class MemoryPolicy(nn.Module):
         reward: ArrayLike | None = None,
     ) -> tuple[NDArray[Any], PolicyState]:
         """Stable-Baselines3's `predict`, for one observation or a batch. The caller's `state` is left as it was."""
+        actions, _, state, rows = self._step(observation, state, episode_start, deterministic, reward)
+        return actions[rows], state
+
+    def assess(
+        self,
+        observation: Any,
+        state: PolicyState | None,
+        episode_start: Any,
+        deterministic: bool,
+        reward: ArrayLike | None,
+    ) -> Assessment:
+        actions, (thought, parameters, values), state, rows = self._step(
+            observation, state, episode_start, deterministic, reward
+        )
+        with torch.no_grad():
+            distribution = self.actions.distribution(parameters[rows].clone())
+        return Assessment(
+            actions[rows], state, distribution, values[rows].cpu().numpy(), head.names(thought.operations)[rows]
+        )
+
+    def _step(
+        self,
+        observation: Any,
+        state: PolicyState | None,
+        episode_start: Any,
+        deterministic: bool,
+        reward: ArrayLike | None,
+    ) -> tuple[NDArray[Any], Decision, PolicyState, int | slice]:
+        """Also returns the index that leaves a batch axis only if the observation had one."""
         batch, is_single = self._as_batch(observation)
         rows = len(next(iter(batch.values())))
         starts = np.zeros(rows, bool) if episode_start is None else np.asarray(episode_start, bool).reshape(-1)
@@ -194,11 +245,10 @@ class MemoryPolicy(nn.Module):
         for name, size in sizes:
             if size != rows:
                 raise InputError(f"{name} is for {size} environments, but the observation is for {rows}")
-        elapsed = np.where(starts | (state is None), 0, 1)
+        elapsed = np.zeros(rows, np.int64) if state is None else state.elapsed.cpu().numpy().clip(min=1) * ~starts
         state = self.initial_state(rows) if state is None else tree_map(torch.clone, state)
         state = state._replace(agent=self.agent.resized(state.agent))
-        actions, _, state = self.act(self.perceive(batch, elapsed, paid, state), state, deterministic)
-        return actions[0] if is_single else actions, state
+        return *self.act(self.perceive(batch, elapsed, paid, state), state, deterministic), 0 if is_single else np.s_[:]
 
     def _as_batch(self, observation: Any) -> tuple[Batch, bool]:
         given = flatten_observation(observation)

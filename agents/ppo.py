@@ -5,7 +5,7 @@ import math
 import os
 import time
 import warnings
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any, Self
 
 import torch
@@ -21,22 +21,22 @@ from reconmem.agents.checkpoints import banks, normalisation, snapshot
 from reconmem.agents.checkpoints.snapshot import CHECKPOINT
 from reconmem.agents.checkpoints.spaces import build_space
 from reconmem.agents.models.base import Agent
-from reconmem.agents.models.baselines import LstmAgent, MlpAgent
-from reconmem.agents.models.ntm import Ntm1Agent, NtmAgent
-from reconmem.agents.models.reconstructive import ReconstructiveAgent
-from reconmem.agents.networks.encoders import LABELS, load_pretrained, pretrain_encoder
-from reconmem.agents.networks.extractor import Extractor, Recipe, recalled_keywords
+from reconmem.agents.models.registry import find_agent
+from reconmem.agents.networks.encoders import load_pretrained, pretrain_encoder
+from reconmem.agents.networks.extractor import Recipe
 from reconmem.agents.networks.observations import check_spaces
-from reconmem.agents.policy import MemoryPolicy, PolicyState
+from reconmem.agents.policy import Assessment, MemoryPolicy, PolicyState
 from reconmem.agents.settings import AgentSettings, PPOSettings
+from reconmem.agents.settings.attributes import HasSettings
 from reconmem.agents.settings.effects import check_effects
 from reconmem.agents.settings.keywords import from_keywords
-from reconmem.agents.settings.training import MAX_ENVS, Schedule
+from reconmem.agents.settings.training import MAX_ENVS
 from reconmem.agents.training import reports
 from reconmem.agents.training.collect import Collector
-from reconmem.agents.training.defaults import resolved
+from reconmem.agents.training.defaults import for_photographs, resolved
 from reconmem.agents.training.devices import fastest_device, find_device, flushing_denormals
 from reconmem.agents.training.footprint import check_footprint
+from reconmem.agents.training.horizon import Horizon
 from reconmem.agents.training.optimizer import MuonAdam
 from reconmem.agents.training.pace import Pace
 from reconmem.agents.training.rollout import Rollout
@@ -44,62 +44,26 @@ from reconmem.agents.training.update import update
 from reconmem.agents.training.withholding import Withholding
 from reconmem.archive import AnyPath, Tensors
 from reconmem.envs.factory import AnyEnv, as_vec_env
+from reconmem.envs.offers import LABELS, shows_photographs
 from reconmem.envs.vector.attributes import check_mask_is_observed, offers
 from reconmem.envs.wrappers.adapters import flatten_space
-from reconmem.errors import InputError, check_range, unknown
+from reconmem.errors import InputError, check_range
 
-AGENTS: dict[str, type[Agent]] = {
-    "reconstructive": ReconstructiveAgent,
-    "lstm": LstmAgent,
-    "mlp": MlpAgent,
-    "ntm": NtmAgent,
-    "ntm1": Ntm1Agent,
-}
-SCHEDULABLE = ("learning_rate", "clip_range", "clip_range_vf")
 READS_EVERY, PICTURES_EVERY = 5, 20  # rollouts
 TRAINING_SEEDS = 2**30  # environments train on seeds that start below this; evaluation stays far above
 
 
-class SettingAttribute:
-    """Makes `model.ent_coef = 0.01` change the setting, as it does in Stable-Baselines3."""
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self.name = name
-
-    def __get__(self, model: "MemoryPPO | None", owner: type) -> Any:
-        return self if model is None else model.schedules.get(self.name, getattr(model.resolved_settings(), self.name))
-
-    def __set__(self, model: "MemoryPPO", value: Any) -> None:
-        if callable(value) and self.name in SCHEDULABLE:
-            model.schedules[self.name] = value
-        else:
-            model.settings = dataclasses.replace(model.settings, **{self.name: value})
-            model.schedules.pop(self.name, None)
-        model.missing_schedules.discard(self.name)
-
-
-class MemoryPPO(OnPolicyAlgorithm):
+class MemoryPPO(HasSettings, OnPolicyAlgorithm):
     """Proximal policy optimisation of an agent with memory.
 
     `policy` is an agent's name or an `Agent` subclass. `env` is an id, an environment or a vector environment.
     `policy_kwargs` are `AgentSettings`, and the other keyword arguments are `PPOSettings`; of those,
     `learning_rate`, `clip_range` and `clip_range_vf` may be functions of the progress that remains, from 1 to 0.
-    A setting that can have no effect is refused, unless it is named as `inherited` from some other task's.
+    A setting that can have no effect is refused.
     """
 
     policy: MemoryPolicy  # type: ignore[assignment]
     rollout_buffer: Rollout  # type: ignore[assignment]
-    learning_rate: Any = SettingAttribute()
-    clip_range: Any = SettingAttribute()
-    clip_range_vf: Any = SettingAttribute()
-    gamma: Any = SettingAttribute()
-    gae_lambda: Any = SettingAttribute()
-    ent_coef: Any = SettingAttribute()
-    vf_coef: Any = SettingAttribute()
-    max_grad_norm: Any = SettingAttribute()
-    batch_size: Any = SettingAttribute()
-    n_epochs: Any = SettingAttribute()
-    target_kl: Any = SettingAttribute()
 
     def __init__(
         self,
@@ -113,22 +77,12 @@ class MemoryPPO(OnPolicyAlgorithm):
         tensorboard_log: AnyPath | None = None,
         stats_window_size: int = 100,
         verbose: int = 0,
-        inherited: Collection[str] = (),
         **settings: Any,
     ) -> None:
-        if isinstance(policy, str) and policy.endswith("Policy"):
-            raise InputError(f"in place of {policy!r}, name an agent: {', '.join(AGENTS)}. Each takes any observation")
-        if isinstance(policy, str) and policy not in AGENTS:
-            raise unknown("agent", policy, AGENTS)
         if seed is not None:
             check_range("seed", seed, 0, 2**32 - 1, whole=True)
-        self.agent_class = AGENTS[policy] if isinstance(policy, str) else policy
-        self.agent_name = next((name for name, known in AGENTS.items() if known is self.agent_class), None)
-        self.schedules: dict[str, Schedule] = {
-            name: settings.pop(name) for name in SCHEDULABLE if callable(settings.get(name))
-        }
-        self.missing_schedules: set[str] = set()  # those that a loaded model trained with, and has not been given again
-        self.settings = from_keywords(PPOSettings, settings)
+        self.agent_name, self.agent_class = find_agent(policy)
+        self._take_settings(settings, self.agent_name)
         network = dict(policy_kwargs or {})
         self.extractor_recipe = Recipe.taken_from(network)
         self.agent_settings = from_keywords(AgentSettings, network)
@@ -156,8 +110,8 @@ class MemoryPPO(OnPolicyAlgorithm):
         self._chooses_device = device == "auto"
         self.generator = torch.Generator()  # all of training's randomness, so that nothing else can disturb it
         self.generator.manual_seed(self.generator.seed() if seed is None else int(seed))
-        self.rollout_buffer = Rollout(self.settings.gradient_window)
-        self.pace, self.withholding = Pace(), Withholding()
+        self.rollout_buffer = Rollout(self.settings.window)
+        self.pace, self.horizon, self.withholding = Pace(), Horizon(), Withholding()
         self.relayed_reward: ArrayLike | None = None  # for the next `predict`, from a `RewardRelay`
         self._said_reward_matters = self._has_labels = False
         self.rollouts = 0
@@ -167,18 +121,21 @@ class MemoryPPO(OnPolicyAlgorithm):
         if env is not None:
             if seed is not None:
                 set_random_seed(int(seed))  # for environments that draw from the global generators
-            vec_env = as_vec_env(env, self.settings.n_envs, env_kwargs)
-            self._take_spaces(flatten_space(vec_env.observation_space), vec_env.action_space)
-            self.set_env(vec_env)
-            self._setup_model()
-            check_effects(self.agent_name, self.agent_settings, self.settings, self.policy.agent.encoder, inherited)
-            if self.extractor_recipe and self.policy.agent.max_operations:
-                warnings.warn(
-                    "a features extractor has no decoder: the look and reconstructive read are off", stacklevel=2
-                )
-            load_pretrained(
-                self.policy.agent.encoder, self.policy_kwargs.get("encoder", ""), self.agent_settings.weights
-            )
+            self._create_for(as_vec_env(env, self.settings.n_envs, env_kwargs))
+
+    def _create_for(self, env: VecEnv) -> None:
+        implied = for_photographs(self.agent_settings) if shows_photographs(env) and not self.extractor_recipe else {}
+        self.agent_settings = dataclasses.replace(self.agent_settings, **implied)
+        self._take_spaces(flatten_space(env.observation_space), env.action_space)
+        self.set_env(env)
+        self._setup_model()
+        encoder = self.policy.agent.encoder
+        check_effects(self.agent_name, self.agent_settings, self.settings, encoder, exempt=implied)
+        if self.extractor_recipe and self.policy.agent.max_operations:
+            warnings.warn("the encoder has no decoder: the look and reconstructive read are off", stacklevel=3)
+        given = self.policy_kwargs.get("encoder")
+        network = given if isinstance(given, torch.nn.Module) else self.agent_settings.encoder
+        load_pretrained(encoder, network, self.agent_settings.weights)
 
     def _take_spaces(self, observation_space: spaces.Space[Any], action_space: spaces.Space[Any]) -> None:
         self.observation_space, self.action_space = observation_space, action_space
@@ -191,7 +148,7 @@ class MemoryPPO(OnPolicyAlgorithm):
         extractor = None
         if self.extractor_recipe:
             with torch.device("cpu"):  # even for an outline on the meta device, which a user's module may not support
-                extractor = Extractor(self.extractor_recipe, self.observation_space)
+                extractor = self.extractor_recipe.build(self.observation_space)
         return MemoryPolicy(self.agent_class, self.observation_space, self.action_space, self.agent_settings, extractor)
 
     def _setup_model(self) -> None:
@@ -239,7 +196,7 @@ class MemoryPPO(OnPolicyAlgorithm):
             names = " and ".join(sorted(self.missing_schedules))
             raise InputError(f"the checkpoint trained with a schedule, which is code: pass {names} to load() again")
         if reset_num_timesteps:
-            self.seconds, self.pace = 0.0, Pace()
+            self.seconds, self.pace, self.horizon = 0.0, Pace(), Horizon()
         self._began = time.monotonic() - self.seconds
         self._time_limit = math.inf if minutes is None else self.seconds + 60 * minutes
         if reset_num_timesteps or self._last_obs is None:
@@ -272,12 +229,16 @@ class MemoryPPO(OnPolicyAlgorithm):
     def collect_rollouts(self, env: VecEnv, callback: BaseCallback, rollout_buffer: Any, n_rollout_steps: int) -> bool:
         """Fill a new `Rollout`, estimate its advantages and report."""
         settings = self.resolved_settings()
-        self.rollout_buffer = rollout = Rollout(settings.gradient_window, bool(settings.trains_encoder))
+        self.rollout_buffer = rollout = Rollout(settings.window, bool(settings.trains_encoder))
         check_mask_is_observed(env)
         callback.on_rollout_start()
+        if settings.n_steps is None:
+            n_rollout_steps = max(n_rollout_steps, self.horizon.shortest_rollout)
         if not self._collector.collect(rollout, n_rollout_steps, callback, self.rollouts % READS_EVERY == 0):
             return False
-        rollout.estimate_advantages(settings.gamma, settings.gae_lambda, self._collector.overtime)
+        far_share = self.horizon.far_share if settings.gae_lambda is None else 0
+        rollout.estimate_advantages(settings.gamma, settings.gae_lambda, self._collector.overtime, far_share)
+        self.horizon.note(self.withholding.told, rollout.density, self.num_timesteps, rollout.returns.numel())
         self.longest_episode = max(self.longest_episode, int(rollout.steps.situation.elapsed.max()) + 1)
 
         seconds = time.monotonic() - self._training_since
@@ -292,21 +253,14 @@ class MemoryPPO(OnPolicyAlgorithm):
     def train(self) -> None:
         """Update the policy on the last rollout."""
         if self.rollout_buffer.steps.real.any():
-            for name, value in update(self, self.rollout_buffer, self._scheduled_settings()).items():
+            settings = self.scheduled_settings(self._current_progress_remaining)
+            for name, value in update(self, self.rollout_buffer, settings).items():
                 self.logger.record(f"train/{name}", value)
             self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
 
     def resolved_settings(self) -> PPOSettings:
-        """The settings, with those that were left to adapt filled in."""
         rollout_size = self.n_steps * self.env.num_envs if self.env else 0
         return resolved(self.settings, self.policy, self.num_timesteps, rollout_size, self._has_labels)
-
-    def _scheduled_settings(self) -> PPOSettings:
-        remaining = self._current_progress_remaining
-        values: dict[str, Any] = {name: float(schedule(remaining)) for name, schedule in self.schedules.items()}
-        if self.settings.anneal:
-            values.setdefault("learning_rate", self.settings.learning_rate * min(1, 0.1 + 1.8 * remaining))
-        return dataclasses.replace(self.resolved_settings(), **values)
 
     def predict(  # type: ignore[override]
         self,
@@ -320,17 +274,26 @@ class MemoryPPO(OnPolicyAlgorithm):
 
         `reward` is what the last action was paid. Most tasks can be played as well without it.
         """
+        return self.policy.predict(observation, state, episode_start, deterministic, self._told(reward, state))
+
+    def assess(
+        self,
+        observation: Any,
+        state: PolicyState | None = None,
+        episode_start: Any = None,
+        deterministic: bool = False,
+        reward: ArrayLike | None = None,
+    ) -> Assessment:
+        """`predict`, with the action's distribution, the value and the operations that ran."""
+        return self.policy.assess(observation, state, episode_start, deterministic, self._told(reward, state))
+
+    def _told(self, reward: ArrayLike | None, state: PolicyState | None) -> ArrayLike | None:
         relayed, self.relayed_reward = self.relayed_reward, None
         reward = relayed if reward is None and state is not None else reward
         if reward is None and state is not None and not self._said_reward_matters and self.withholding.matters:
             self._said_reward_matters = True
-            told, withheld = self.withholding.told.mean, self.withholding.withheld.mean
-            warnings.warn(
-                f"in training this agent scored {told:.3g} when told its rewards, and {withheld:.3g} when not: "
-                "pass reward= to predict, or give Stable-Baselines3's tools RewardRelay(env, model)",
-                stacklevel=2,
-            )
-        return self.policy.predict(observation, state, episode_start, deterministic, reward)
+            warnings.warn(self.withholding.advice, stacklevel=3)
+        return reward
 
     def save_banks(self, path: AnyPath, state: PolicyState | None = None) -> None:
         """Write the banks in a `state` from `predict` or, without one, those that a persistent agent trained with."""
@@ -370,14 +333,7 @@ class MemoryPPO(OnPolicyAlgorithm):
         with CHECKPOINT.interpreting(path):
             if not (policy or description["agent"]):
                 raise InputError(f"{path} holds a custom agent: pass its class to load() as `policy`")
-            saved = {name: description[name] for name in ("policy_kwargs", "seed", "tensorboard_log")}
-            given, extractor = changes.get("policy_kwargs", {}), description["extractor"]
-            changes["policy_kwargs"] = (
-                saved["policy_kwargs"] | (extractor and recalled_keywords(extractor, given)) | given
-            )
-            model = cls(
-                policy or description["agent"], None, device=device, **(saved | description["settings"] | changes)
-            )
+            model = cls(policy or description["agent"], None, device=device, **snapshot.arguments(description, changes))
             model.missing_schedules = set(description["schedules"]) - set(changes)
             model._take_spaces(build_space(description["observation_space"]), build_space(description["action_space"]))
             snapshot.fitted(model._outline, description, tensors)  # before anything is allocated for the declared sizes

@@ -2,20 +2,18 @@
 
 import gymnasium as gym
 
-gym.register("reconmem/CuedRecall-v0", entry_point="reconmem.envs.tasks.cued_recall:CuedRecall")
-gym.register("reconmem/TMaze-v0", entry_point="reconmem.envs.tasks.tmaze:TMaze")
-gym.register("reconmem/Recognition-v0", entry_point="reconmem.envs.tasks.folders:recognition")
-gym.register("reconmem/SceneQuestions-v0", entry_point="reconmem.envs.tasks.folders:scene_questions")
-gym.register("reconmem/FlashPreview-v0", entry_point="reconmem.envs.tasks.flash_preview:FlashPreview")
-gym.register("reconmem/MultiView-v0", entry_point="reconmem.envs.tasks.multi_view:MultiView")
-gym.register("reconmem/Chase-v0", entry_point="reconmem.envs.tasks.chase:Chase")
-gym.register("reconmem/CuedSearch-v0", entry_point="reconmem.envs.tasks.cued_search:CuedSearch")
-gym.register("reconmem/Copy-v0", entry_point="reconmem.envs.tasks.sequence_tasks:Copy", reward_threshold=0.99)
-gym.register(
-    "reconmem/RepeatCopy-v0", entry_point="reconmem.envs.tasks.sequence_tasks:RepeatCopy", reward_threshold=0.99
-)
-gym.register(
-    "reconmem/AssociativeRecall-v0",
-    entry_point="reconmem.envs.tasks.sequence_tasks:AssociativeRecall",
-    reward_threshold=0.99,
-)
+_TASKS = {  # each one's entry point, and the mean return at which it counts as solved
+    "CuedRecall": ("cued_recall:CuedRecall", 0.96),
+    "TMaze": ("tmaze:TMaze", None),
+    "Recognition": ("folders:recognition", 0.95),
+    "SceneQuestions": ("folders:scene_questions", 0.95),
+    "FlashPreview": ("flash_preview:FlashPreview", 0.95),
+    "MultiView": ("multi_view:MultiView", 0.95),
+    "Chase": ("chase:Chase", 0.95),
+    "CuedSearch": ("cued_search:CuedSearch", 0.95),
+    "Copy": ("sequence_tasks:Copy", 0.99),
+    "RepeatCopy": ("sequence_tasks:RepeatCopy", 0.99),
+    "AssociativeRecall": ("sequence_tasks:AssociativeRecall", 0.99),
+}
+for _name, (_entry_point, _solved_at) in _TASKS.items():
+    gym.register(f"reconmem/{_name}-v0", f"reconmem.envs.tasks.{_entry_point}", reward_threshold=_solved_at)

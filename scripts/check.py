@@ -4,12 +4,10 @@ import re
 import sys
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import Annotated, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
-import tyro
 from gymnasium import spaces
 from gymnasium.utils.env_checker import check_env
 
@@ -21,7 +19,9 @@ from reconmem.envs.factory import make_env
 from reconmem.envs.wrappers.adapters import TEXT_SPACES, flatten_observation, leaves
 from reconmem.envs.wrappers.masks import mask_names
 from reconmem.errors import InputError
-from reconmem.scripts.console import Repeatable, console, parse, parse_env_kwargs, run
+from reconmem.scripts.arguments.tools import CheckArguments
+from reconmem.scripts.console import console, parse, parse_env_kwargs, run
+from reconmem.scripts.runs.environments import maker
 
 PLAY_STEPS = 3000
 PIXEL_LEVELS = 256  # an integer Box with fewer values than this may well hold categories
@@ -32,22 +32,15 @@ class Finding(NamedTuple):
     is_fault: bool = False  # otherwise, advice
 
 
-@dataclass(frozen=True)
-class Arguments:
-    """Check an environment, show how its observations will be encoded, and say what to fix."""
-
-    env_id: Annotated[str | None, tyro.conf.Positional, tyro.conf.arg(metavar="ENV_ID")] = None
-    """Env-v0, or module:Env-v0 for a module in the working directory."""
-    env_kwargs: Annotated[Repeatable, tyro.conf.arg(metavar="NAME=VALUE ...")] = field(default_factory=list)
-    """Options of the environment."""
-
-
 def main(args: list[str]) -> None:
-    """Check an environment before training on it."""
-    arguments = parse("check", Arguments(), args)
+    arguments = parse("check", CheckArguments(), args)
     if arguments.env_id is None:
         raise InputError("name the environment: reconmem check ENV_ID")
-    env = make_env(arguments.env_id, disable_env_checker=True, **parse_env_kwargs(arguments.env_kwargs))
+    env = make_env(
+        maker(arguments.env_id, arguments.wrappers or ()),
+        disable_env_checker=True,
+        **parse_env_kwargs(arguments.env_kwargs),
+    )
     policy = MemoryPolicy(MlpAgent, env.observation_space, env.action_space, AgentSettings())
     texts = {name for name, space in leaves(env.unwrapped.observation_space) if isinstance(space, TEXT_SPACES)}
     console.print("Observation", style="bold")

@@ -2,6 +2,7 @@
 
 import ast
 import dataclasses
+import importlib.util
 import itertools
 import json
 import sys
@@ -13,12 +14,13 @@ import gymnasium as gym
 import tyro
 from rich.console import Console
 
-from reconmem.agents.settings.keywords import unknown_setting
+from reconmem.agents.settings.removed import unknown_setting
 from reconmem.errors import InputError, unknown
 
 Arguments = TypeVar("Arguments")
-Command = Callable[[list[str]], None]
+Command = Callable[[list[str]], object]
 Repeatable = Annotated[list[list[str]], tyro.conf.UseAppendAction]  # `--option a b` and `--option a --option b` alike
+WrapperNames = Annotated[tuple[str, ...] | None, tyro.conf.arg(metavar="MODULE.CLASS ...")]
 
 ENVIRONMENT_CALLERS = ("gymnasium.", "reconmem.envs.")
 NO_USERS_PACKAGES = {"reconmem", "gymnasium", "stable_baselines3", *sys.stdlib_module_names}
@@ -49,6 +51,11 @@ def _is_from_users_environment(error: Exception) -> bool:
     called = itertools.dropwhile(lambda module: not module.startswith(ENVIRONMENT_CALLERS), modules)
     outside_our_tasks = itertools.takewhile(lambda module: not module.startswith("reconmem.envs.tasks."), called)
     return any(module.partition(".")[0] not in NO_USERS_PACKAGES for module in outside_our_tasks)
+
+
+def require(module: str, extra: str) -> None:
+    if not importlib.util.find_spec(module):
+        raise InputError(f"{module} is not installed: install reconmem with its {extra!r} extra")
 
 
 def one_line(error: Exception) -> str:
@@ -118,14 +125,19 @@ def _options(arguments: Any) -> Iterator[str]:
 
 
 def parse_env_kwargs(groups: Iterable[list[str]]) -> dict[str, Any]:
-    """`name=value` pairs. A value is true, false, a Python literal or, failing those, text."""
+    """`name=value` pairs."""
     options = {}
     for pair in (pair for group in groups for pair in group):
         name, equals, text = (part.strip() for part in pair.partition("="))
         if not (equals and name.isidentifier()):
             raise InputError(f"--env-kwargs takes name=value pairs, not {pair!r}")
-        try:
-            options[name] = ast.literal_eval({"true": "True", "false": "False"}.get(text.lower(), text))
-        except (ValueError, SyntaxError):
-            options[name] = text
+        options[name] = parse_value(text)
     return options
+
+
+def parse_value(text: str) -> Any:
+    """True, false, a Python literal or, failing those, text."""
+    try:
+        return ast.literal_eval({"true": "True", "false": "False"}.get(text.lower(), text))
+    except (ValueError, SyntaxError):
+        return text

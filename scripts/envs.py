@@ -3,27 +3,17 @@
 import inspect
 import sys
 import textwrap
-from dataclasses import dataclass
-from pathlib import Path
 
 import gymnasium as gym
 
 from reconmem.envs.tasks.base import MemoryTask
+from reconmem.scripts.arguments.tools import EnvsArguments
 from reconmem.scripts.console import console, parse, run
 from reconmem.scripts.viewer.filmstrip import filmstrip
 
 
-@dataclass(frozen=True)
-class Arguments:
-    """List the package's environments, with their options."""
-
-    pictures: Path | None = None
-    """Also draw an episode of each into this folder."""
-
-
 def main(args: list[str]) -> None:
-    """List the package's environments."""
-    arguments = parse("envs", Arguments(), args)
+    arguments = parse("envs", EnvsArguments(), args)
     for spec in gym.registry.values():
         if spec.namespace == "reconmem" and isinstance(task := gym.make(spec).unwrapped, MemoryTask):
             options = [each for each in inspect.signature(type(task)).parameters.values() if each.name != "render_mode"]

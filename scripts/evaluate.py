@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import sys
-from dataclasses import dataclass
 
 from rich.table import Table
 
@@ -11,24 +10,13 @@ from reconmem.agents.evaluation import Evaluation
 from reconmem.agents.models.base import OPERATIONS
 from reconmem.agents.ppo import MemoryPPO
 from reconmem.errors import check_range
+from reconmem.scripts.arguments.play import EvalArguments
 from reconmem.scripts.console import console, parse, run, to_json
-from reconmem.scripts.runs.trained import PlayArguments, open_run, score
-
-
-@dataclass(frozen=True)
-class Arguments(PlayArguments):
-    """Score a trained agent on episodes that training never saw."""
-
-    episodes: int = 200
-    max_steps: int | None = None
-    """Cut an episode short after this many steps. By default 200,000, or 10,000 if none ended in training."""
-    json: bool = False
-    """Print one JSON object."""
+from reconmem.scripts.runs.trained import open_run, score
 
 
 def main(args: list[str]) -> None:
-    """Score a trained agent."""
-    arguments = parse("eval", Arguments(), args)
+    arguments = parse("eval", EvalArguments(), args)
     check_range("episodes", arguments.episodes, 1, 10**7, whole=True)
     if arguments.max_steps is not None:
         check_range("max_steps", arguments.max_steps, 1, whole=True)

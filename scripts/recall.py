@@ -4,14 +4,11 @@ import functools
 import io
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Literal
 
 import numpy as np
 import psutil
 import torch
-import tyro
 from PIL import Image
 from rich.console import Console
 from rich.progress import track
@@ -19,9 +16,9 @@ from rich.progress import track
 from reconmem.agents.training.devices import find_device
 from reconmem.archive import zip_path
 from reconmem.errors import InputError, check_range
-from reconmem.memory.banks.consolidation import Consolidation
-from reconmem.memory.photos.memory import FAITHFUL, REFINEMENTS, Match, PhotoMemory
+from reconmem.memory.photos.memory import Match, PhotoMemory
 from reconmem.pictures import Pixels, find_pictures, open_picture, read_pictures, read_video, square
+from reconmem.scripts.arguments.recall import Arguments
 from reconmem.scripts.console import console, parse, run
 from reconmem.scripts.viewer import sheet
 
@@ -29,44 +26,7 @@ MAX_ROWS = 100
 SIZED_AFTER = 16  # pictures, from which the whole folder's need of memory is estimated
 
 
-@dataclass(frozen=True)
-class Arguments:
-    """Store a folder of pictures, or a video's frames. Then recall some, and draw them on a sheet."""
-
-    source: Annotated[Path | None, tyro.conf.Positional, tyro.conf.arg(metavar="FOLDER")] = None
-    """A folder, searched at any depth, or a video."""
-    like: Path | None = None
-    """Recall the pictures that are most like this one."""
-    unit: Annotated[tuple[int, int] | None, tyro.conf.arg(metavar="LAYER CHANNEL")] = None
-    """Recall the pictures that excited this unit most, and only the places where they did."""
-    layer: tuple[int, ...] = ()
-    """Reconstruct from these layers alone, from 0 to 5. --like then compares in the highest of them."""
-    region: Annotated[tuple[float, float, float, float] | None, tyro.conf.arg(metavar="LEFT TOP RIGHT BOTTOM")] = None
-    """Reconstruct only this part of each square picture. Its edges run from 0 to 1."""
-    top: int = 6
-    """Pictures to recall. With neither --like nor --unit, they are spread evenly over the folder."""
-    refinements: int = REFINEMENTS
-    """Passes that sharpen each reconstruction."""
-    out: Path = Path("recall.png")
-    """The sheet."""
-    memory: Path | None = None
-    """Keep the memory in this file. The next time, only new and changed pictures are stored."""
-    encoder: Literal["resnet18", "vgg16"] | None = None
-    """By default, that of --memory, or else resnet18."""
-    weights: Path | None = None
-    """The encoder's safetensors file, in place of the Hugging Face hub's."""
-    size: int | None = None
-    """Pixels a side. By default, that of --memory, or else 224."""
-    every: float = 1.0
-    """Seconds between the frames of a video."""
-    consolidation: Consolidation = field(default=FAITHFUL)
-    device: str = "auto"
-    threads: int | None = None
-    """CPU threads. By default, torch chooses."""
-
-
 def main(args: list[str]) -> None:
-    """Store photographs, and recall parts of them."""
     arguments = parse("recall", Arguments(), args)
     if arguments.source is None:
         raise InputError("name a folder of pictures, or a video, as FOLDER")
@@ -104,7 +64,7 @@ def main(args: list[str]) -> None:
         match = "" if np.isnan(score) else f"match {score:6.3f}  "
         mark = f" ({sheet.DELETED})" if rows[-1].deleted else ""
         console.print(f"{match}fidelity {refined.fidelity:5.2f}  {rows[-1].name}{mark}")
-    sheet.write(out, rows)
+    sheet.write(out, rows, square(example, memory.size) if example else None)
     console.print(f"Wrote {out}")
 
 

@@ -31,7 +31,6 @@ STUDIES = {
 
 
 def main(args: list[str]) -> None:
-    """Run an experiment, and write its table or plot."""
     choose("reconmem study", "study", STUDIES, args)
 
 

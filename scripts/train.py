@@ -6,78 +6,47 @@ import signal
 import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import torch
-import tyro
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.utils import set_random_seed
 from stable_baselines3.common.vec_env import VecEnv
 
 from reconmem.agents.ppo import MemoryPPO
+from reconmem.agents.training.horizon import Horizon
 from reconmem.agents.training.pace import Pace
 from reconmem.envs.factory import training_env
 from reconmem.errors import InputError
-from reconmem.scripts.console import Repeatable, console, needs_traceback, parse, parse_env_kwargs, run
+from reconmem.scripts.arguments.train import Arguments, parse_train
+from reconmem.scripts.console import console, needs_traceback, parse, parse_env_kwargs, run
 from reconmem.scripts.runs import resuming
 from reconmem.scripts.runs.arena import Arena
 from reconmem.scripts.runs.callbacks import Checkpoints, ProgressBar
 from reconmem.scripts.runs.config import (
     DEFAULT_ENV,
     RunConfig,
-    RunOptions,
     for_agent,
-    inherited,
-    preset,
     read_config,
     reread,
     updated,
 )
+from reconmem.scripts.runs.environments import chosen_wrappers, maker, trusted
 from reconmem.scripts.runs.evaluations import Evaluations
-from reconmem.scripts.runs.folder import RunFolder, trusted
+from reconmem.scripts.runs.folder import RunFolder
 
 UNLIMITED_STEPS = 10**15
 RESUME = "reconmem train --resume --out"
 
 
-@dataclass(frozen=True)
-class Arguments:
-    """Train an agent. The run's folder gets its configuration, its checkpoint and TensorBoard events."""
-
-    env_id: Annotated[str | None, tyro.conf.Positional, tyro.conf.arg(metavar="ENV_ID")] = None
-    """Env-v0, or module:Env-v0 for a module in the working directory. By default, reconmem/CuedRecall-v0."""
-    env: str | None = None
-    """The same as ENV_ID."""
-    env_kwargs: Annotated[Repeatable, tyro.conf.arg(metavar="NAME=VALUE ...")] = field(default_factory=list)
-    """Options of the environment."""
-    out: Path | None = None
-    """The run's folder. By default, a new one in runs/."""
-    resume: bool = False
-    """Carry on the run in --out from its last checkpoint."""
-    config: Path | None = None
-    """A TOML file of settings, such as a run's config.toml. Options override it."""
-    run: RunConfig = field(default_factory=RunConfig)
-
-
-@dataclass(frozen=True)
-class CommonArguments(Arguments):
-    """Train an agent. --help-all adds the settings of the network and of training, which few tasks need."""
-
-    run: RunOptions = field(default_factory=RunOptions)  # type: ignore[assignment]
-
-
 def main(args: list[str]) -> None:
-    """Train an agent."""
     start(args)
 
 
 def start(args: list[str]) -> bool:
     """Return whether the run reached its end, and was not interrupted."""
-    if {"-h", "--help"} & set(args):
-        parse("train", CommonArguments(), ["--help"])
-    arguments = parse("train", Arguments(), ["--help"] if "--help-all" in args else args)
+    arguments = parse_train(args)
     if arguments.resume and not arguments.out:
         raise InputError("--resume needs the run's folder as --out")
     if arguments.env_id and arguments.env not in (None, arguments.env_id):
@@ -113,34 +82,34 @@ def resume(config: RunConfig, folder: RunFolder, saved: RunConfig) -> bool:
         with opened_model(config, checkpoint) as model:
             if checkpoint:
                 resuming.check_changes_matter(saved, config, model)
-            if saved.env_kwargs != config.env_kwargs:  # what was left to learn is of the earlier task
-                model.pace = Pace()
+            if saved.task != config.task:  # what was left to learn is of the earlier task
+                model.pace, model.horizon = Pace(), Horizon()
             return train(model, config, folder, saved)
 
 
 def resolve(arguments: Arguments, args: list[str], saved: RunConfig | None) -> RunConfig:
-    """Layer the environment's preset or the resumed run, then the --config file, then the options."""
+    """Layer the defaults or the resumed run, then the --config file, then the options."""
     values = read_config(arguments.config) if arguments.config else {}
     env_id = arguments.env_id or arguments.env or trusted(values.get("env", saved.env if saved else DEFAULT_ENV))
     options = parse_env_kwargs(arguments.env_kwargs)
     if (agent := parse("train", Arguments(run=RunConfig(agent="")), args).run.agent) and not saved:
         values = for_agent(values, agent)
-    base = saved or preset(env_id, [*values.get("env_kwargs", ()), *options])
-    base = updated(base, {**values, "env": env_id})
+    base = updated(saved or RunConfig(), {**values, "env": env_id})
+    base = dataclasses.replace(base, wrappers=chosen_wrappers(arguments.wrappers, base.wrappers))
     given = parse("train", Arguments(run=dataclasses.replace(base, steps=None, minutes=None)), args).run
     limits = given if given.steps or given.minutes else base
     env_kwargs = {**base.env_kwargs, **options}
     config = reread(dataclasses.replace(given, steps=limits.steps, minutes=limits.minutes, env_kwargs=env_kwargs))
-    if not (config.steps or config.minutes or config.eval_episodes):
-        raise InputError("a run with no evaluations has no end: give --steps or --minutes")
     if not config.eval_episodes and config.solved_at not in (None, base.solved_at):
         raise InputError("solved_at needs evaluations, and eval_episodes is 0")
+    if not (config.steps or config.minutes or config.eval_episodes):
+        raise InputError("a run with no evaluations has no end: give --steps or --minutes")
     return config
 
 
 def create(config: RunConfig, env: VecEnv | None = None) -> MemoryPPO:
     network, keywords = dataclasses.asdict(config.network), _keywords(config, env or _copies(config))
-    return MemoryPPO(config.agent, policy_kwargs=network, seed=config.seed, inherited=inherited(config), **keywords)
+    return MemoryPPO(config.agent, policy_kwargs=network, seed=config.seed, **keywords)
 
 
 @contextmanager
@@ -152,7 +121,9 @@ def opened_model(config: RunConfig, checkpoint: Path | None = None) -> Iterator[
 
 def _copies(config: RunConfig) -> VecEnv:
     set_random_seed(config.seed)  # for environments that draw from the global generators as they are made
-    return training_env(config.env, config.training.n_envs, config.env_kwargs, config.easier)
+    source = maker(config.env, config.wrappers)
+    n_envs = config.training.for_agent(config.agent).n_envs
+    return training_env(source, n_envs, config.env_kwargs, config.easier, config.env_processes)
 
 
 def _keywords(config: RunConfig, env: VecEnv) -> dict[str, Any]:
@@ -175,7 +146,7 @@ def train(model: MemoryPPO, config: RunConfig, folder: RunFolder, saved: RunConf
 
     checkpoints = Checkpoints(model, config, folder, saved)
     model.verbose = 1  # shows the pre-training
-    model.set_logger(Logger(str(folder.path), [checkpoints.events]))
+    model.set_logger(Logger(str(folder.path), [checkpoints.logs]))
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # until there is something to save
     with closing(Arena(config, model, borrows=model.n_envs == 1)) as arena, closing(model.logger), closing(checkpoints):
         try:

@@ -2,17 +2,16 @@
 
 import sys
 from contextlib import closing
-from dataclasses import dataclass
-from pathlib import Path
 
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from reconmem.archive import atomic_write
-from reconmem.envs.factory import construct, find_spec, make_env
+from reconmem.envs.factory import make_env
 from reconmem.errors import check_range
+from reconmem.scripts.arguments.play import WatchArguments
 from reconmem.scripts.console import console, parse, run
 from reconmem.scripts.runs.arena import own_global_generators
-from reconmem.scripts.runs.trained import PlayArguments, Trained, open_run
+from reconmem.scripts.runs.trained import Trained, open_run
 from reconmem.scripts.viewer.animation import write_gif
 from reconmem.scripts.viewer.page import render_page
 from reconmem.scripts.viewer.recording import Witness, record
@@ -20,20 +19,8 @@ from reconmem.scripts.viewer.recording import Witness, record
 MAX_RECORDED_STEPS = 20_000
 
 
-@dataclass(frozen=True)
-class Arguments(PlayArguments):
-    """Record a trained agent's episodes as watch.html, which steps by keyboard, and as watch.gif."""
-
-    episodes: int = 3
-    max_steps: int = 200
-    """Cut an episode short after this many steps."""
-    out: Path | None = None
-    """The folder to write into. By default, the run's."""
-
-
 def main(args: list[str]) -> None:
-    """Record an agent at work, as a page and a GIF."""
-    arguments = parse("watch", Arguments(), args)
+    arguments = parse("watch", WatchArguments(), args)
     for name in ("episodes", "max_steps"):
         check_range(name, getattr(arguments, name), 1, whole=True)
     check_range("episodes × max_steps", arguments.episodes * arguments.max_steps, 1, MAX_RECORDED_STEPS, whole=True)
@@ -62,11 +49,10 @@ def main(args: list[str]) -> None:
 
 def witnessed_env(trained: Trained) -> Witness:
     """It renders if it can. Only a made environment can say so."""
-    spec = find_spec(trained.env_id)
-    env = construct(spec, trained.env_kwargs)
-    if "rgb_array" in env.metadata.get("render_modes", ()):
+    env = trained.maker(**trained.env_kwargs)
+    if "rgb_array" in env.unwrapped.metadata.get("render_modes", ()):
         env.close()
-        env = construct(spec, {**trained.env_kwargs, "render_mode": "rgb_array"})
+        env = trained.maker(**trained.env_kwargs | {"render_mode": "rgb_array"})
     return Witness(env)
 
 

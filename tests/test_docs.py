@@ -11,7 +11,7 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
-from toys import ROOT, paint_folder, tiny
+from toys import ROOT, paint_folder, play, tiny
 
 from reconmem import MemoryPPO, make_vec_env
 from reconmem.agents.evaluation import evaluate
@@ -26,7 +26,7 @@ def follow(page):
     """Do what a reader of `page` would. Returns how many snippets and commands ran, and the snippets' names."""
     ran, names = 0, {}
     for language, code in re.findall(r"```(\w+)\n(.*?)```", (ROOT / page).read_text(), re.DOTALL):
-        if saved_as := re.match(r"# (\w+\.py)\n", code):
+        if saved_as := re.match(r"# (\w+\.(py|toml))\n", code):
             Path(saved_as[1]).write_text(code)
         elif language == "python":
             exec(code, names)
@@ -75,6 +75,12 @@ def test_the_newcomers_page_ends_in_an_agent_that_remembers(capsys):
     assert list(Path("runs/password").glob("events.*"))
 
 
+def test_the_workflow_ends_in_an_exported_policy_that_acts_as_the_agent_does():
+    names = follow("docs/workflow.md")[1]
+    assert names["actions"] == play(names["model"], names["env"], len(names["actions"]))
+    assert Path("runs/bench/bench.md").read_text().count("lstm learning_rate=") == 2
+
+
 def test_the_custom_agent_learns():
     model = follow("docs/custom-agents.md")[1]["model"]
     assert evaluate(model.policy, make_vec_env("reconmem/TMaze-v0", 50, {"length": 5}), 100).mean_return > 0.95
@@ -85,7 +91,7 @@ def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", (ROOT / page).read_text()):
         path = (ROOT / page).parent / target if target else ROOT / page
         assert path.exists()
-        assert not anchor or f"# {anchor.replace('-', ' ')}\n" in path.read_text().lower()
+        assert not anchor or f"# {anchor.replace('-', ' ')}\n" in path.read_text().lower().replace("'", "")
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from reconmem import MemoryPPO, make_env
 from reconmem.agents.trees import tree_stack
 
 ROOT = Path(__file__).parents[1]
-AGENTS = ["reconstructive", "lstm", "mlp", "ntm", "ntm1"]
+AGENTS = ["reconstructive", "lstm", "mlp", "ntm", "ntm1", "gru", "transformer"]
 TINY = {"n_envs": 2, "n_steps": 8, "gradient_window": 4, "n_epochs": 1, "pretrain_steps": 16, "pretrain_updates": 0}
 TINY_NETWORK = {"width": 8}
 TRACED = {"vector_features": 8, "working_capacity": 4, "reconstructive_capacity": 3}  # all four operations on a vector

@@ -8,7 +8,9 @@ from torch import Tensor
 
 from reconmem.agents.checkpoints import migrations, normalisation
 from reconmem.agents.checkpoints.spaces import describe_space
+from reconmem.agents.networks.extractor import recalled_keywords
 from reconmem.agents.policy import MemoryPolicy
+from reconmem.agents.training.horizon import Horizon
 from reconmem.agents.training.pace import Pace
 from reconmem.agents.training.withholding import Returns, Withholding
 from reconmem.archive import AnyPath, Format, prefixed, section
@@ -17,7 +19,7 @@ from reconmem.errors import InputError
 if TYPE_CHECKING:
     from reconmem.agents.ppo import MemoryPPO
 
-CHECKPOINT = Format("checkpoint", version=6)
+CHECKPOINT = Format("checkpoint", version=7)
 COUNTERS = ("num_timesteps", "_n_updates", "rollouts", "longest_episode", "seconds")
 
 
@@ -34,6 +36,7 @@ def describe(model: "MemoryPPO") -> tuple[dict[str, Any], dict[str, Tensor]]:
         "tensorboard_log": model.tensorboard_log,
         "counters": {name.lstrip("_"): getattr(model, name) for name in COUNTERS},
         "pace": dataclasses.asdict(model.pace),
+        "horizon": dataclasses.asdict(model.horizon),
         "withholding": dataclasses.asdict(model.withholding),
         "episodes": [{"r": float(episode["r"]), "l": int(episode["l"])} for episode in model.ep_info_buffer or ()],
         "successes": [float(success) for success in model.ep_success_buffer or ()],
@@ -56,6 +59,14 @@ def read(path: AnyPath) -> tuple[dict[str, Any], dict[str, Tensor]]:
         return migrations.migrated_description(description), tensors
 
 
+def arguments(description: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """The constructor's keywords: those that were saved, with `changes`."""
+    given, extractor = changes.get("policy_kwargs", {}), description["extractor"]
+    network = description["policy_kwargs"] | (extractor and recalled_keywords(extractor, given)) | given
+    saved = {name: description[name] for name in ("seed", "tensorboard_log")}
+    return saved | description["settings"] | changes | {"policy_kwargs": network}
+
+
 def restore_parameters(model: "MemoryPPO", description: dict[str, Any], tensors: dict[str, Tensor]) -> None:
     """The weights, and what belongs to them: the optimiser's moments, and what training has found out about them."""
     policy = model.policy
@@ -65,7 +76,7 @@ def restore_parameters(model: "MemoryPPO", description: dict[str, Any], tensors:
     moments = {index: section(f"optimizer/{name}", tensors) for index, name in enumerate(trainable)}
     state = {index: values for index, values in moments.items() if values}
     policy.optimizer.load_state_dict({**policy.optimizer.state_dict(), "state": state})
-    model.pace = Pace(**description["pace"])
+    model.pace, model.horizon = Pace(**description["pace"]), Horizon(**description["horizon"])
     model.withholding = Withholding(**{name: Returns(**each) for name, each in description["withholding"].items()})
 
 

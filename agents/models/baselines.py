@@ -3,7 +3,7 @@
 from torch import Tensor, cat, nn
 
 from reconmem.agents.models.base import Agent, Chooser, State, Thought, Trajectory
-from reconmem.agents.networks.controller import Controller, ControllerState
+from reconmem.agents.networks.controller import Controller, ControllerState, GruController
 from reconmem.agents.settings import AgentSettings
 from reconmem.memory.encoders.transitions import Transition, TransitionEncoder
 
@@ -12,10 +12,11 @@ class LstmAgent(Agent):
     """The controller alone, ticking once a step."""
 
     reads_traces = False
+    controller_class = Controller
 
     def __init__(self, encoder: TransitionEncoder, settings: AgentSettings) -> None:
         super().__init__(encoder, settings)
-        self.controller = Controller(settings.width, settings.layers)
+        self.controller = self.controller_class(settings.width, settings.layers)
         self.outlook_size = self.conclusion_size = 2 * settings.width
 
     def initial_state(self, batch: int) -> ControllerState:
@@ -34,6 +35,10 @@ class LstmAgent(Agent):
 
     def hear(self, output: Tensor, state: State) -> State:
         return self.controller(output, state)[1]
+
+
+class GruAgent(LstmAgent):
+    controller_class = GruController
 
 
 class MlpAgent(Agent):

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.compiler import is_exporting
 
 from reconmem.agents.models.base import (
     LOOK,
@@ -29,8 +30,8 @@ from reconmem.archive import Tensors, prefixed
 from reconmem.memory.banks.addressing import Prior
 from reconmem.memory.banks.bank import Bank
 from reconmem.memory.banks.embeddings import EmbeddingMemory
-from reconmem.memory.banks.readers import Readers
-from reconmem.memory.banks.reconstructive import Recalled, Reconstruction, ReconstructiveMemory, TraceBank
+from reconmem.memory.banks.readers import Readers, chosen
+from reconmem.memory.banks.reconstructive import Mechanisms, Recalled, Reconstruction, ReconstructiveMemory, TraceBank
 from reconmem.memory.banks.transitions import TransitionMemory
 from reconmem.memory.banks.working import Survey, WorkingMemory, WorkingRead
 from reconmem.memory.encoders.encoder import Percept, Trace
@@ -38,6 +39,7 @@ from reconmem.memory.encoders.keys import KEYS
 from reconmem.memory.encoders.layers import code_linear, high_gain_linear
 from reconmem.memory.encoders.motion import Motion
 from reconmem.memory.encoders.transitions import Transition, TransitionEncoder
+from reconmem.memory.settings import Consolidation
 
 READS = (LOOK, WORKING, RECONSTRUCTIVE)
 KEY_BARRIER = 0.01
@@ -81,11 +83,12 @@ class ReconstructiveAgent(Agent):
         self.max_operations = settings.max_operations or min(max(len(self.offered), 1), 2)
         self.carries_reads = settings.carries_reads
         self.reads_traces = not self.lesions >= {LOOK, RECONSTRUCTIVE}
-        self.unrolls = settings.mechanisms().unrolls and not (settings.carries_reads or settings.feeds_back)
+        mechanisms = _mechanisms(settings)
+        self.unrolls = mechanisms.unrolls and not (settings.carries_reads or settings.feeds_back)
         self.keeps_layout, self.persistent = settings.keeps_layout, settings.persistent
 
         self.controller = Controller(width, settings.layers)
-        self.head = head.Head(context, self.offered, starts_at_prior=not settings.is_legacy)
+        self.head = head.Head(context, self.offered, not settings.is_legacy, is_eager="eager_head" in settings.legacy)
         self.motion = Motion(encoder.map_shapes if settings.keeps_motion else ())
         self.working = _working_memory(context, encoder, self.motion.size, settings)
         self.keys = KEYS[settings.key](encoder, settings.key_layers, settings.key_density)
@@ -97,7 +100,7 @@ class ReconstructiveAgent(Agent):
             capacity,
             settings.recalled,
             Prior(settings.resemblance, 0),
-            settings.mechanisms(),
+            mechanisms,
         )
         self.replays_recalls = (
             self.reads_traces and self.keys.glances and not (settings.imagines or settings.checks_fidelity)
@@ -217,10 +220,11 @@ class ReconstructiveAgent(Agent):
 
         for tick in range(self.max_operations):
             logits, prior = self.head(context, has_run)
-            chosen = choose(tick, logits).masked_fill(has_run[:, OUTPUT], OUTPUT)
-            ticks.append((chosen, logits, prior))
+            picks = choose(tick, logits).masked_fill(has_run[:, OUTPUT], OUTPUT)
+            ticks.append((picks, logits, prior))
             for operation in self.offered:  # only the rows that chose an operation compute it
-                if not (reads := chosen == operation).any():
+                reads = picks == operation
+                if not (is_exporting() or reads.any()):
                     continue
                 rows, features, losses, reconstruction, read, decoded = self.operate(
                     operation, reads.view_as(starts), context, percept, survey, state, tree_index(known, np.s_[:, tick])
@@ -229,21 +233,21 @@ class ReconstructiveAgent(Agent):
                     whole[rows, tick, : part.shape[1]] = part
                 result = self.projections[operation](features)
                 result = result.addcmul(result, self.emphases[operation](context.index_select(0, rows)))
-                fresh: Tensor | slice = slice(None)
-                if self.keeps_repeats and tick:
-                    again = has_run[rows, operation]
-                    repeats, fresh = repeats.index_copy(0, rows[again], result[again]), ~again
-                results[operation] = results[operation].index_copy(0, rows[fresh], result[fresh])
+                wanted = reads[rows].unsqueeze(1)  # all, unless it is being exported
+                fresh = wanted & ~has_run[rows, operation, None] if self.keeps_repeats and tick else wanted
+                if fresh is not wanted:
+                    repeats = _put(repeats, rows, result, wanted & ~fresh)
+                results[operation] = _put(results[operation], rows, result, fresh)
                 if read:
-                    survey, facts = read.survey, facts.index_copy(0, rows[fresh], read.facts[fresh])
+                    survey, facts = read.survey, _put(facts, rows, read.facts, fresh.unsqueeze(2))
                 for loss in losses:
                     penalty = penalty.index_add(0, rows, loss)
                 reconstructions += [reconstruction] if reconstruction else []
                 if self.carries_reads:
                     y, state = self._tick(rows, result + self.operation_marks[operation], y, state)
-                elif tick + 1 < self.max_operations:
-                    y = y.index_add(0, rows, self.uptake[operation] * result)
-            context, has_run = torch.cat([y, seen], 1), has_run.scatter(1, chosen.unsqueeze(1), True)
+                elif tick + 1 < self.max_operations:  # not by `index_add`, which ONNX's optimiser takes for a copy
+                    y = _put(y, rows, y.index_select(0, rows) + self.uptake[operation] * result, wanted)
+            context, has_run = torch.cat([y, seen], 1), has_run.scatter(1, picks.unsqueeze(1), True)
 
         conclusion = [
             context if self.carries_reads else first_context,
@@ -258,7 +262,7 @@ class ReconstructiveAgent(Agent):
 
     def _nothing_recalled(self, seen: Tensor) -> Recalled | None:
         """Room for what the steps decode, if a replay could use it."""
-        if not (self.unrolls and self.replays_recalls):
+        if is_exporting() or not (self.unrolls and self.replays_recalls):
             return None
         shape = len(seen), self.max_operations, self.reconstructive.recalled
         return Recalled(seen.new_zeros(shape, dtype=torch.long), seen.new_zeros(*shape, self.encoder.embedding_size))
@@ -276,7 +280,7 @@ class ReconstructiveAgent(Agent):
         """Run one operation on the steps where `reads` [time, batch] is true."""
         if operation == WORKING and operation not in self.lesions:
             return self._read_working(Readers(reads), context, survey, state.working)
-        rows = reads.flatten().nonzero().squeeze(1)
+        (rows,) = chosen(reads.flatten())
         if operation in self.lesions:
             return Outcome(rows, context.new_zeros(len(rows), self.read_sizes[operation]))
         context, weights, reconstruction = context.index_select(0, rows), None, None
@@ -345,6 +349,17 @@ class ReconstructiveAgent(Agent):
         ticked = self.controller(inputs, tree_map(lambda tensor: tensor.index_select(0, rows), state.controller))
         y, controller = tree_map(lambda old, new: old.index_copy(0, rows, new), (y, state.controller), ticked)
         return y, state._replace(controller=controller)
+
+
+def _put(whole: Tensor, rows: Tensor, new: Tensor, where: Tensor) -> Tensor:
+    return whole.index_copy(0, rows, new.where(where, whole.index_select(0, rows)))
+
+
+def _mechanisms(settings: AgentSettings) -> Mechanisms:
+    switches = settings.writes_back, settings.imagines, settings.checks_fidelity
+    consolidation = settings.consolidate_after, Consolidation(settings.kept_share, settings.bits, settings.distil)
+    prefers_detail = "even_traces" not in settings.legacy
+    return Mechanisms(settings.selection, settings.eviction, *switches, *consolidation, prefers_detail)
 
 
 def _working_memory(

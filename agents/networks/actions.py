@@ -9,6 +9,7 @@ import torch
 from gymnasium import spaces
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.distributions import Categorical, Distribution, Normal
 
 from reconmem.errors import InputError, check_range
 
@@ -28,6 +29,7 @@ class Actions(nn.Module, ABC):
     """Actions are [..., dimension] tensors until `to_env`. The network supplies `size` numbers for each step."""
 
     size: int
+    dtype: torch.dtype  # of the action space
     pays_for_entropy: bool  # by default
     reaches = 1  # sets of actions that a fact about one can vote for
 
@@ -64,8 +66,14 @@ class Actions(nn.Module, ABC):
         """[..., dimension] → [..., size], as a network's input."""
 
     @abstractmethod
+    def members(self, actions: Tensor) -> Tensor:
+        """[batch, dimension] → members of the action space, on the CPU."""
+
+    @abstractmethod
+    def distribution(self, parameters: Tensor) -> Distribution: ...
+
     def to_env(self, actions: Tensor) -> NDArray[Any]:
-        """[batch, dimension] → members of the action space."""
+        return self.members(actions).numpy()
 
 
 class Choices(Actions):
@@ -77,8 +85,8 @@ class Choices(Actions):
 
     def __init__(self, space: spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary) -> None:
         super().__init__()
-        self.space = space
-        counts, self.starts = categories(space)
+        counts, starts = categories(space)
+        self.dtype, self.starts = _dtype(space), _constant(starts)
         self.size = int(counts.sum())
         check_range("the action's dimensions × its most choices", counts.size * int(counts.max()), 1, MOST_CHOICES)
         exists = np.arange(counts.max()) < counts.reshape(-1, 1)  # [dimension, choice]
@@ -121,8 +129,11 @@ class Choices(Actions):
             -1, actions + self.offsets, 1
         )
 
-    def to_env(self, actions: Tensor) -> NDArray[Any]:
-        return (actions.cpu().numpy().reshape(-1, *self.starts.shape) + self.starts).astype(self.space.dtype)
+    def members(self, actions: Tensor) -> Tensor:
+        return (actions.cpu().reshape(-1, *self.starts.shape) + self.starts).to(self.dtype)
+
+    def distribution(self, parameters: Tensor) -> Distribution:
+        return Categorical(logits=parameters.squeeze(-2))
 
 
 class JointChoice(Choices):
@@ -139,7 +150,7 @@ class JointChoice(Choices):
         counts, starts = categories(space)
         super().__init__(spaces.Discrete(int(counts.prod())))
         choices = np.stack(np.unravel_index(np.arange(self.size), counts.ravel()), 1)
-        self.members = (choices.reshape(-1, *counts.shape) + starts).astype(space.dtype)
+        self.dtype, self.table = _dtype(space), _constant(choices.reshape(-1, *counts.shape) + starts)
         columns = choices + counts.cumsum() - counts.ravel()
         self.register_buffer("combinations", torch.as_tensor(columns), persistent=False)
         gaps = np.square(choices[:, None] - choices).sum(2)
@@ -152,8 +163,8 @@ class JointChoice(Choices):
     def parametrise(self, outputs: Tensor, allowed: Tensor) -> Tensor:
         return super().parametrise(outputs, allowed[..., self.combinations].all(-1) if allowed.shape[-1] else allowed)
 
-    def to_env(self, actions: Tensor) -> NDArray[Any]:
-        return self.members[actions.cpu().numpy()[:, 0]]
+    def members(self, actions: Tensor) -> Tensor:
+        return self.table[actions.cpu()[:, 0]].to(self.dtype)
 
 
 class Gaussian(Actions):
@@ -164,14 +175,14 @@ class Gaussian(Actions):
 
     def __init__(self, space: spaces.Box) -> None:
         super().__init__()
-        self.space = space
-        self.size = math.prod(space.shape)
+        self.size, self.dtype = math.prod(space.shape), _dtype(space)
         self.raw_log_std = nn.Parameter(torch.full((self.size,), -0.5 / LOG_STD_GAIN))
         low, high = space.low.astype(float), space.high.astype(float)
         bounded = (low > -1e30) & (high < 1e30)
         self.register_buffer("bounded", torch.as_tensor(bounded.ravel()), persistent=False)
+        self.low, self.high = _constant(low), _constant(high)
         low, high = np.where(bounded, low, -1), np.where(bounded, high, 1)
-        self.centre, self.radius = (high + low) / 2, (high - low) / 2
+        self.centre, self.radius = _constant((high + low) / 2), _constant((high - low) / 2)
 
     @property
     def log_std(self) -> Tensor:
@@ -187,10 +198,10 @@ class Gaussian(Actions):
         return parameters
 
     def log_prob(self, parameters: Tensor, actions: Tensor) -> Tensor:
-        return torch.distributions.Normal(parameters, self.log_std.exp()).log_prob(actions).sum(-1)
+        return self.distribution(parameters).log_prob(actions).sum(-1)
 
     def entropy(self, parameters: Tensor) -> Tensor:
-        return torch.distributions.Normal(parameters, self.log_std.exp()).entropy().sum(-1)
+        return self.distribution(parameters).entropy().sum(-1)
 
     def barrier(self, parameters: Tensor) -> Tensor:
         """How many deviations the mean lies outside the bounds, squared."""
@@ -199,11 +210,22 @@ class Gaussian(Actions):
     def features(self, actions: Tensor) -> Tensor:
         return actions.clamp(-1, 1).where(self.bounded, actions)
 
-    def to_env(self, actions: Tensor) -> NDArray[Any]:
-        values = self.centre + self.radius * actions.cpu().numpy().reshape(-1, *self.space.shape)
-        if not np.issubdtype(self.space.dtype, np.floating):
-            values = values.round()
-        return values.clip(self.space.low, self.space.high).astype(self.space.dtype)
+    def members(self, actions: Tensor) -> Tensor:
+        values = self.centre + self.radius * actions.cpu().reshape(-1, *self.centre.shape).double()
+        values = values if self.dtype.is_floating_point else values.round()
+        return values.maximum(self.low).minimum(self.high).to(self.dtype)
+
+    def distribution(self, parameters: Tensor) -> Distribution:
+        return Normal(parameters, self.log_std.exp())
+
+
+def _constant(values: NDArray[Any]) -> Tensor:
+    """It stays on the CPU, beside the environment."""
+    return torch.from_numpy(np.array(values))
+
+
+def _dtype(space: spaces.Space[Any]) -> torch.dtype:
+    return _constant(np.zeros(0, space.dtype)).dtype
 
 
 def categories(space: spaces.Space[Any]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:

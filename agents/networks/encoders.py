@@ -16,11 +16,12 @@ from reconmem.agents.networks.alignment import aligned_features
 from reconmem.agents.networks.extractor import ExtractorBranch, ExtractorReader
 from reconmem.agents.networks.observations import Batch, ObservationReader, check_finite
 from reconmem.agents.settings import AgentSettings, PPOSettings
-from reconmem.agents.settings.network import LEARNED
+from reconmem.envs.offers import LABELS
 from reconmem.envs.vector.attributes import check_mask_is_observed, offers
 from reconmem.envs.wrappers.adapters import flatten_observation
 from reconmem.errors import InputError
 from reconmem.memory.encoders.encoder import Branch, Encoder
+from reconmem.memory.encoders.layers import ConvLayer
 from reconmem.memory.encoders.pretrained import Network, PretrainedBranch, pretrained_parameters
 from reconmem.memory.encoders.raw import RawBranch
 from reconmem.memory.encoders.strided import SMALLEST_SIDE, StridedBranch
@@ -35,7 +36,6 @@ GAIN_SAMPLES = 251  # a prime, so that a stride does not keep to a few copies
 LONGEST_WAIT = 512  # steps of random play, for episodes to end
 WIDEST_RAW = 512  # inputs
 STATISTICS_RATE = 0.02  # for each rollout
-LABELS = "labelled_observations"
 
 
 def build_encoder(reader: ObservationReader, settings: AgentSettings, action_size: int) -> TransitionEncoder:
@@ -43,7 +43,7 @@ def build_encoder(reader: ObservationReader, settings: AgentSettings, action_siz
     if isinstance(reader, ExtractorReader):
         return TransitionEncoder([ExtractorBranch(reader.extractor)], action_size).eval().requires_grad_(False)
     given = [index for index, part in enumerate(reader.spatial) if part.kind == "picture"]
-    if settings.encoder == LEARNED:
+    if not settings.is_pretrained:
         given = []
     elif not given and len(reader.shapes) > 1:
         raise InputError("the observation has no picture for the encoder, and several other parts")
@@ -65,7 +65,11 @@ def build_encoder(reader: ObservationReader, settings: AgentSettings, action_siz
 def _learned_branch(shape: tuple[int, ...], is_picture: bool, settings: AgentSettings) -> Branch:
     if is_picture and max(shape[1:]) >= SMALLEST_SIDE and "full_size" not in settings.legacy:
         return StridedBranch(shape, settings.top_channels)
-    return Branch.for_shape(shape, settings.top_channels, settings.vector_features)
+    branch = Branch.for_shape(shape, settings.top_channels, settings.vector_features)
+    for layer in branch.layers:
+        if isinstance(layer, ConvLayer) and "pooling_ties" not in settings.legacy:
+            layer.break_ties()
+    return branch
 
 
 def _stays_raw(reader: ObservationReader, settings: AgentSettings) -> bool:
@@ -108,7 +112,7 @@ def train_encoder_further(
 def pretrain_encoder(
     policy: "MemoryPolicy", env: VecEnv, settings: PPOSettings, generator: torch.Generator, show_progress: bool
 ) -> None:
-    """On random play. An environment offers labels through a `labelled_observations(count, seed)` method."""
+    """On random play, and on labelled observations, if the environment offers them."""
     progress = functools.partial(track, console=Console(stderr=True), disable=not show_progress)
     most = max(MAX_VALUES // sum(map(math.prod, policy.reader.shapes)), 16)
     count = min(settings.pretrain_steps, most)

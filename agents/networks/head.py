@@ -9,18 +9,20 @@ from reconmem.agents.models.base import OPERATIONS, OUTPUT, Chooser, Thought
 from reconmem.agents.networks.actions import IMPOSSIBLE, sample_categorical
 
 FRESH, REPEATED = 3.0, -2.5  # the prior's logits for a read, where the output's is 0
+HESITANT = -0.4  # in place of FRESH: often sampled, but not the likeliest
 
 
 class Head(nn.Linear):
-    """Its prior is to make each kind of look or read that is `offered` once, and seldom twice.
+    """Its prior is to make one of the looks or reads that are `offered`, often another, and seldom the same again.
 
     A head that starts with no such leaning gives up reading before its reads are any good.
     """
 
     fresh: Tensor
     repeated: Tensor
+    further: Tensor  # added to a fresh read's logit once any has run
 
-    def __init__(self, context_size: int, offered: Sequence[int], starts_at_prior: bool) -> None:
+    def __init__(self, context_size: int, offered: Sequence[int], starts_at_prior: bool, is_eager: bool) -> None:
         super().__init__(context_size, len(OPERATIONS))
         self.starts_at_prior = starts_at_prior
         for parameter in self.parameters():
@@ -28,10 +30,13 @@ class Head(nn.Linear):
         for name, logit in (("fresh", FRESH), ("repeated", REPEATED)):
             logits = [logit if operation in offered else IMPOSSIBLE for operation in range(OUTPUT)]
             self.register_buffer(name, torch.tensor([*logits, 0.0]), persistent=False)
+        further = 0 if is_eager else HESITANT - FRESH
+        self.register_buffer("further", torch.tensor([further] * OUTPUT + [0.0]), persistent=False)
 
     def forward(self, context: Tensor, has_run: Tensor) -> tuple[Tensor, Tensor]:  # type: ignore[override]
         """Its logits and its prior's, given which operations `has_run` on this step. Each is [row, operation]."""
-        prior, learned = torch.where(has_run, self.repeated, self.fresh), super().forward(context)
+        fresh = self.fresh.addcmul(self.further, has_run.any(1, keepdim=True))
+        prior, learned = torch.where(has_run, self.repeated, fresh), super().forward(context)
         return learned + prior if self.starts_at_prior else learned, prior
 
 
@@ -39,8 +44,11 @@ def likeliest(tick: int, logits: Tensor) -> Tensor:
     return logits.argmax(1)
 
 
-def sampled(generator: torch.Generator | None) -> Chooser:
-    return lambda tick, logits: sample_categorical(logits, generator)
+def sampled(generator: torch.Generator | None, greedy: Tensor | None = None) -> Chooser:
+    """Except in the rows that are `greedy`."""
+    if greedy is None:
+        return lambda tick, logits: sample_categorical(logits, generator)
+    return lambda tick, logits: logits.argmax(1).where(greedy, sample_categorical(logits, generator))
 
 
 def output_only(tick: int, logits: Tensor) -> Tensor:
@@ -65,10 +73,13 @@ def reluctance(thought: Thought) -> Tensor:
 
 
 def divergence(thought: Thought) -> Tensor:
-    """KL(prior ‖ head), which unlike entropy can revive an operation that has all but died out."""
+    """KL(prior ‖ head) [2, ...], to the prior itself and to a hesitant one.
+
+    Unlike entropy, it can revive an operation that has all but died out.
+    """
     prior = torch.zeros_like(thought.operation_logits) if thought.operation_prior is None else thought.operation_prior
-    prior, own = prior.log_softmax(-1), thought.operation_logits.log_softmax(-1)
-    return ((prior.exp() * (prior - own)).sum(-1) * decided(thought.operations)).sum(-1)
+    priors, own = torch.stack([prior, prior.masked_fill(prior > 0, HESITANT)]), thought.operation_logits.log_softmax(-1)
+    return ((priors.softmax(-1) * (priors.log_softmax(-1) - own)).sum(-1) * decided(thought.operations)).sum(-1)
 
 
 def count_operations(operations: Tensor) -> Tensor:
@@ -76,3 +87,8 @@ def count_operations(operations: Tensor) -> Tensor:
     counts = (operations.unsqueeze(-1) == torch.arange(len(OPERATIONS), device=operations.device)).sum(-2)
     counts[..., OUTPUT] = 1
     return counts
+
+
+def names(operations: Tensor) -> list[list[str]]:
+    """Of the operations [row, tick] that ran, with the output that ends each step."""
+    return [[OPERATIONS[each] for each in row if each != OUTPUT] + [OPERATIONS[OUTPUT]] for row in operations.tolist()]

@@ -10,6 +10,7 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 from stable_baselines3.common.vec_env import VecEnv
 from torch import Tensor
+from torch.compiler import is_exporting
 
 from reconmem.agents.networks.actions import categories
 from reconmem.agents.networks.layouts import as_planes, layout_of
@@ -36,10 +37,12 @@ class Part:
         self.channels_first = layout == "first"
         planes = as_planes(np.broadcast_to(0, (1, *raw)), self.channels_first).shape[1:] if layout else ()
         if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-            self.counts, self.starts = categories(space)
+            self.counts, starts = categories(space)
             if layout:  # a plane for each category of each of a cell's codes
                 self.counts = as_planes(self.counts[None], self.channels_first).max((0, 2, 3))
             self.counts = self.counts.ravel()
+            self.starts, self.limits = torch.from_numpy(starts), torch.from_numpy(self.counts)
+            self.offsets = self.limits.cumsum(0) - self.limits
             self.kind, self.shape = "grid" if layout else "categories", (int(self.counts.sum()), *planes[1:])
         elif layout:
             self.kind, self.shape = "picture", planes
@@ -51,25 +54,27 @@ class Part:
         if not 0 < math.prod(shape) <= MAX_INPUT_SIZE:
             raise InputError(f"{self.name!r} makes {math.prod(shape):,} inputs; it must make 1 to {MAX_INPUT_SIZE:,}")
 
-    def read(self, values: NDArray[Any]) -> Tensor:
+    def read(self, values: NDArray[Any] | Tensor) -> Tensor:
         """[batch, *raw_shape] → [batch, *shape]"""
         if self.kind in ("grid", "categories"):
-            return self._one_hot(values)
-        is_bytes = self.kind == "picture" and values.dtype == np.uint8  # a quarter of the size, until it is encoded
-        tensor = torch.from_numpy(np.array(values, np.uint8 if is_bytes else np.float32))
-        if self.kind == "picture" and not self.channels_first:
-            tensor = tensor.movedim(-1, -3)
-        return tensor.reshape(-1, *self.shape)
+            return self._one_hot(_tensor(values, "int64"))
+        is_bytes = self.kind == "picture" and values.dtype in (np.uint8, torch.uint8)  # smaller, until it is encoded
+        tensor = _tensor(values, "uint8" if is_bytes else "float32")
+        return self._planes(tensor) if self.kind == "picture" else tensor.reshape(-1, *self.shape)
 
-    def _one_hot(self, values: NDArray[Any]) -> Tensor:
-        codes = values.astype(np.int64) - self.starts
-        if self.kind == "grid":
-            codes = np.moveaxis(as_planes(codes, self.channels_first), 1, -1)
-        codes = codes.reshape(len(values), *self.shape[1:], len(self.counts))
-        if ((codes < 0) | (codes >= self.counts)).any():
+    def _planes(self, values: Tensor) -> Tensor:
+        return (values if self.channels_first else values.movedim(-1, -3)).reshape(len(values), -1, *self.shape[1:])
+
+    def _one_hot(self, values: Tensor) -> Tensor:
+        codes = values - self.starts
+        codes = self._planes(codes).movedim(1, -1) if self.kind == "grid" else codes.reshape(len(codes), -1)
+        if not is_exporting() and ((codes < 0) | (codes >= self.limits)).any():
             raise InputError(f"a value of {self.name!r} is outside its {type(self.space).__name__} space")
-        hot = torch.from_numpy(codes + self.counts.cumsum() - self.counts)
-        return torch.zeros(*hot.shape[:-1], self.shape[0]).scatter_(-1, hot, 1).movedim(-1, 1)
+        return torch.zeros(*codes.shape[:-1], self.shape[0]).scatter_(-1, codes + self.offsets, 1).movedim(-1, 1)
+
+
+def _tensor(values: NDArray[Any] | Tensor, dtype: str) -> Tensor:
+    return values.to(getattr(torch, dtype)) if isinstance(values, Tensor) else torch.from_numpy(np.array(values, dtype))
 
 
 class ObservationReader:
@@ -91,8 +96,15 @@ class ObservationReader:
     def allowed_actions(self, batch: Batch) -> Tensor:
         """The action mask [batch, choice], which has no columns if the environment gives none."""
         rows, names = len(batch[self.parts[0].name]), self.masks or batch.keys() & {ACTION_MASK}
-        masks = [as_allowed(np.asarray(batch[name])).reshape(rows, -1) for name in names]
-        return torch.from_numpy(np.concatenate([np.zeros((rows, 0), bool), *masks], 1))
+        masks = [
+            batch[name] != 0 if is_exporting() else _tensor(as_allowed(np.asarray(batch[name])), "bool")
+            for name in names
+        ]
+        return (
+            torch.cat([mask.reshape(rows, -1) for mask in masks], 1)
+            if masks
+            else torch.zeros(rows, 0, dtype=torch.bool)
+        )
 
     def check_mask(self, action_space: spaces.Space[Any]) -> None:
         if self.masks:

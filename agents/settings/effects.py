@@ -1,12 +1,14 @@
 """Which settings can have an effect, so that one that cannot is refused, and never silently ignored."""
 
 from collections.abc import Collection, Iterator
+from typing import TYPE_CHECKING
 
-from reconmem.agents.networks.extractor import ExtractorBranch
-from reconmem.agents.settings.network import LEARNED, TRACE_VARIANTS, AgentSettings
+from reconmem.agents.settings.network import TRACE_VARIANTS, AgentSettings
 from reconmem.agents.settings.training import PPOSettings
 from reconmem.errors import InputError
-from reconmem.memory.encoders.encoder import Encoder
+
+if TYPE_CHECKING:
+    from reconmem.memory.encoders.encoder import Encoder
 
 CONSOLIDATION = ("kept_share", "bits", "distil")
 TRACE_BANK = ("reconstructive_capacity", "recalled")
@@ -14,13 +16,14 @@ RECONSTRUCTIONS = (*TRACE_BANK, "selection", "writes_back", "imagines", "checks_
 AGENTS_WITH = {  # the settings that only some of the built-in agents have
     **dict.fromkeys(
         (
-            *("working_capacity", "resemblance", "max_operations", "carries_reads", "keeps_layout", "keeps_motion"),
+            *("resemblance", "max_operations", "carries_reads", "keeps_layout"),
             *("without", "eviction", "operation_cost", *TRACE_BANK, *TRACE_VARIANTS, *CONSOLIDATION),
         ),
         ("reconstructive",),
     ),
     **dict.fromkeys(("ntm_rows", "ntm_columns", "ntm_heads", "ntm_controller", "ntm_addressing"), ("ntm", "ntm1")),
-    "layers": ("reconstructive", "lstm"),
+    "layers": ("reconstructive", "lstm", "gru", "transformer"),
+    "working_capacity": ("reconstructive", "transformer"),
 }
 
 
@@ -30,7 +33,7 @@ def foreign_settings(agent: str | None) -> list[str]:
 
 
 def check_effects(
-    agent: str | None, network: AgentSettings, training: PPOSettings, encoder: Encoder, inherited: Collection[str]
+    agent: str | None, network: AgentSettings, training: PPOSettings, encoder: "Encoder", exempt: Collection[str]
 ) -> None:
     """A migrated run may hold any values, since they were accepted when it was saved."""
     changed = {
@@ -39,18 +42,18 @@ def check_effects(
         for name, value in vars(settings).items()
         if value != getattr(type(settings), name)
     }
-    for names, need in () if network.is_legacy else _unmet_needs(agent, network, training, encoder):
-        for name in sorted(changed.intersection(names).difference(inherited)):
+    for names, need in () if network.legacy else _unmet_needs(agent, network, training, encoder):
+        for name in sorted(changed.intersection(names).difference(exempt)):
             raise InputError(f"{name} has no effect here: it needs {need}")
 
 
 def _unmet_needs(
-    agent: str | None, network: AgentSettings, training: PPOSettings, encoder: Encoder
+    agent: str | None, network: AgentSettings, training: PPOSettings, encoder: "Encoder"
 ) -> Iterator[tuple[tuple[str, ...], str]]:
     for name in foreign_settings(agent):
         yield (name,), f"the agent {' or '.join(AGENTS_WITH[name])}"
-    if network.encoder == LEARNED:
-        yield ("encoder_depth", "trace_cache"), "a pretrained encoder"
+    if not network.is_pretrained:
+        yield ("encoder_depth", "trace_cache", "weights"), "a pretrained encoder"
     if not network.consolidate_after:
         yield CONSOLIDATION, "consolidate_after"
     if "reconstructive" in network.without:
@@ -58,9 +61,9 @@ def _unmet_needs(
     if {"look", "reconstructive"} <= set(network.without):
         yield TRACE_VARIANTS, "a look or a reconstructive read, and both are in `without`"
     if "working" in network.without:
-        yield ("working_capacity", "keeps_layout", "keeps_motion"), "the working read, which is in `without`"
+        yield ("working_capacity", "keeps_layout"), "the working read, which is in `without`"
     if not encoder.map_shapes:
-        yield ("sees_layout", "keeps_layout", "keeps_motion", "channels"), "a picture or a grid in the observation"
+        yield ("sees_layout", "keeps_layout", "channels"), "a picture or a grid in the observation"
     learned = [len(branch.input_shape) for branch in encoder.branches if branch.learns]
     if 3 not in learned:
         yield ("top_channels",), "a picture or a grid, and the learned encoder"
@@ -71,9 +74,9 @@ def _unmet_needs(
         yield tuple(updates), "a learned encoder, which a vector gets only with vector_features"
     if training.trains_encoder and not encoder.trainable:
         yield ("trains_encoder",), "a learned encoder or a features extractor"
-    if isinstance(encoder.branches[0], ExtractorBranch):
+    if encoder.is_raw and encoder.trainable:
         yield (
-            ("encoder", "channels", *TRACE_BANK, *TRACE_VARIANTS),
+            ("encoder", *TRACE_BANK, *TRACE_VARIANTS),
             "an encoder with a decoder, not a features extractor",
         )
     if encoder.is_raw:

@@ -7,16 +7,15 @@ from typing import Any, Literal, get_args, get_origin
 import tyro
 
 from reconmem.errors import InputError, check_choice, check_flag, check_range
-from reconmem.memory.banks.consolidation import Consolidation
-from reconmem.memory.banks.reconstructive import Mechanisms
-from reconmem.memory.encoders.networks import NETWORKS
-from reconmem.memory.ntm.machine import Addressing, Controller
+from reconmem.memory.settings import Addressing, Consolidation, Controller, NetworkName
 
-LEARNED = "learned"
+AUTO, LEARNED = "auto", "learned"
+NETWORKS = get_args(NetworkName)
 MAX_SIZE = 10**9  # far past any machine's memory, and safe from integer overflow
 # What the weights of checkpoint formats 1 to 4 need: the layers that they have, and two options of their working read.
-# Up to format 5, a large picture is also convolved at full size.
-LEGACY = ("wiring", "follows_reads", "tallies", "full_size")
+# Up to format 5, a large picture is also convolved at full size. Up to format 6, the head is eager for a second read,
+# a reconstructive read has no preference for detail, and rounding breaks a pooling's ties.
+LEGACY = ("wiring", "follows_reads", "tallies", "full_size", "eager_head", "even_traces", "pooling_ties")
 TRACE_VARIANTS = (
     *("key", "key_layers", "key_density", "selection", "writes_back", "imagines", "checks_fidelity"),
     "consolidate_after",
@@ -33,9 +32,9 @@ class AgentSettings:
     width: int = 64
     """Units in each layer of the controller."""
     layers: int = 1
-    """Layers of the controller. The paper's has 2."""
+    """Layers of the controller, or the transformer's blocks. The paper's controller has 2."""
     working_capacity: int | None = None
-    """Steps that working memory holds. By default the longest episode in training, up to 320."""
+    """Steps that working memory, or the transformer's cache, holds. By default the longest episode in training."""
     reconstructive_capacity: int = 16
     """Traces that the reconstructive bank holds."""
     recalled: int = 2
@@ -48,7 +47,7 @@ class AgentSettings:
     """Show the controller where things are in the present picture, not only its embedding."""
     keeps_layout: bool = False
     """Store where things were in working memory, beside the embedding."""
-    keeps_motion: bool = False
+    keeps_motion: bool = True
     """Store how each picture differs from the last in working memory, beside the embedding."""
     carries_reads: bool = False
     """The controller ticks on each result, as in the paper, and so carries it to later steps. Training is slower."""
@@ -60,8 +59,8 @@ class AgentSettings:
     """Features in the embedding of the parts that are not pictures. By default they are not encoded, only scaled."""
     channels: Channels = "auto"
     """Which axis of a three-axis Box holds the channels."""
-    encoder: str = LEARNED
-    """For pictures: learned from the environment, or a frozen resnet18 or vgg16. In Python, also an nn.Sequential."""
+    encoder: str = AUTO
+    """For pictures: learned, or a frozen resnet18 or vgg16. By default learned, unless they are photographs."""
     weights: str | None = None
     """A safetensors file for resnet18 or vgg16, in place of the Hugging Face hub's."""
     encoder_depth: int | None = None
@@ -133,26 +132,25 @@ class AgentSettings:
         if not isinstance(self.key_layers, list | tuple):
             raise InputError(f"key_layers must be a list of layers, such as [0, 1], not {self.key_layers!r}")
         if not (isinstance(self.encoder, str) and self.encoder.startswith("[")):  # a blueprint
-            check_choice("encoder", self.encoder, [LEARNED, *NETWORKS])
-        if self.weights is not None and not (isinstance(self.weights, str) and self.encoder in NETWORKS):
+            check_choice("encoder", self.encoder, [AUTO, LEARNED, *NETWORKS])
+        if self.weights is not None and not (isinstance(self.weights, str) and self.encoder in (AUTO, *NETWORKS)):
             raise InputError(f"weights must name a file, and needs the encoder {' or '.join(NETWORKS)}")
         object.__setattr__(self, "key_layers", tuple(self.key_layers))
         object.__setattr__(self, "without", checked_names("without", "operation", self.without, get_args(Read)))
         object.__setattr__(self, "legacy", checked_names("legacy", "legacy option", self.legacy, LEGACY))
-        self.mechanisms()
+        Consolidation(self.kept_share, self.bits, self.distil)
 
     @property
     def is_legacy(self) -> bool:
         return "wiring" in self.legacy
 
     @property
+    def is_pretrained(self) -> bool:
+        return self.encoder not in (AUTO, LEARNED)
+
+    @property
     def varies_traces(self) -> bool:
         return any(getattr(self, name) != getattr(AgentSettings, name) for name in TRACE_VARIANTS)
-
-    def mechanisms(self) -> Mechanisms:
-        consolidation = Consolidation(self.kept_share, self.bits, self.distil)
-        switches = self.writes_back, self.imagines, self.checks_fidelity
-        return Mechanisms(self.selection, self.eviction, *switches, self.consolidate_after, consolidation)
 
 
 def checked_names(setting: str, kind: str, names: Any, known: tuple[str, ...]) -> tuple[str, ...]:

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 from reconmem.errors import check_flag, check_range
 
-ROLLOUT_STEPS = 1024
+ROLLOUT_STEPS, GRADIENT_WINDOW = 1024, 16
+AGENT_DEFAULTS = {"gru": {"gradient_window": 128, "n_envs": 64}}  # it remembers only as far back as its gradient flows
 MAX_ENVS = 10_000
 Schedule = Callable[[float], float]
 
@@ -16,11 +18,11 @@ class PPOSettings:
     """The training. In Python, these are keyword arguments of `MemoryPPO`."""
 
     n_envs: int | None = None
-    """Copies of the environment to run, when it is given by id. By default 256, or 64 for large observations."""
+    """Copies of the environment to run, when it is given by id. By default 64 to 256, by the observation's size."""
     n_steps: int | None = None
-    """Steps of each environment in a rollout. By default a gradient window, and at least 1,024 in all."""
-    gradient_window: int = 16
-    """Steps that gradients flow back through the controller. Reads reach memories of any age."""
+    """Steps of each environment in a rollout. By default a gradient window, or more if the run stalls."""
+    gradient_window: int | None = None
+    """Steps that gradients flow back through the controller: 16, or 128 for gru. Reads reach memories of any age."""
     batch_size: int | None = None
     """Environment steps in a minibatch, rounded to whole gradient windows. By default 256, growing to 1,024."""
     n_epochs: int = 1
@@ -34,7 +36,7 @@ class PPOSettings:
     gamma: float = 0.99
     """Discount for each environment step, never for a tick."""
     gae_lambda: float | None = None
-    """Trades bias for variance in the advantages. By default 0.7, or less where each step is paid at once."""
+    """Trades bias for variance in the advantages. By default 0.7, and then it follows when rewards come."""
     clip_range: float = 0.2
     """PPO's limit on the probability ratio of a step: its operations and its action together."""
     clip_range_vf: float | None = None
@@ -65,7 +67,7 @@ class PPOSettings:
     def __post_init__(self) -> None:
         if self.n_envs is not None:
             check_range("n_envs", self.n_envs, 1, MAX_ENVS, whole=True)
-        for name in ("gradient_window", "n_epochs", "pretrain_steps"):
+        for name in ("n_epochs", "pretrain_steps"):
             check_range(name, getattr(self, name), 1, whole=True)
         check_range("encoder_updates", self.encoder_updates, 0, whole=True)
         if self.pretrain_updates is not None:
@@ -81,13 +83,22 @@ class PPOSettings:
         check_range("max_grad_norm", self.max_grad_norm, 0)
         for name in ("muon", "anneal", "normalize_advantage", "bootstrap_truncation"):
             check_flag(name, getattr(self, name))
-        for name in ("n_steps", "batch_size"):
+        for name in ("n_steps", "gradient_window", "batch_size"):
             if getattr(self, name) is not None:
                 check_range(name, getattr(self, name), 1, whole=True)
         for name in ("ent_coef", "target_kl", "clip_range_vf"):
             if getattr(self, name) is not None:
                 check_range(name, getattr(self, name), 0, 1000)
 
+    @property
+    def window(self) -> int:
+        return self.gradient_window or GRADIENT_WINDOW
+
+    def for_agent(self, agent: str | None) -> "PPOSettings":
+        """With that agent's own defaults for what is unset."""
+        own: dict[str, Any] = AGENT_DEFAULTS.get(agent or "", {})
+        return replace(self, **{name: value for name, value in own.items() if getattr(self, name) is None})
+
     def rollout_length(self, n_envs: int) -> int:
         """In whole gradient windows."""
-        return self.n_steps or self.gradient_window * math.ceil(ROLLOUT_STEPS / n_envs / self.gradient_window)
+        return self.n_steps or self.window * math.ceil(ROLLOUT_STEPS / n_envs / self.window)

@@ -23,6 +23,10 @@ from reconmem.envs.wrappers.adapters import flatten_observation
 if TYPE_CHECKING:
     from reconmem.agents.ppo import MemoryPPO
 
+# Greedy play makes histories that sampling never does: where no action matters, it takes the same one every time.
+# So some episodes begin greedily. Those steps are not trained on, and the rest learn what to do from there.
+ROLLED_IN_SHARE = 0.15  # less while most steps have something to teach
+
 
 class Collector:
     """The episodes that are under way, one in each copy of the environment."""
@@ -31,7 +35,8 @@ class Collector:
         self.model, self.state = model, state
         self.elapsed = np.zeros(model.n_envs, np.int64)
         self.rewards = np.zeros(model.n_envs, np.float32)  # of the last step
-        self.withheld = self._draw_withheld(model.n_envs)
+        self.withheld = self._draw(WITHHELD_SHARE, model.n_envs)
+        self.roll_ins = np.zeros(model.n_envs, np.int64)  # each episode's greedy steps
         self.overtime = Overtime()
         self.stepping_seconds = 0.0
 
@@ -42,17 +47,18 @@ class Collector:
         model, policy, env = self.model, self.model.policy, self.model.env
         assert env is not None
         bootstrap = Bootstrap(policy, n_rollout_steps, env.num_envs)
-        choose = head.sampled(model.generator)
         self.state = self.state._replace(agent=policy.agent.resized(self.state.agent))
         observations = self._checked(flatten_observation(model._last_obs))
 
         for n_steps in range(n_rollout_steps):
+            greedy = torch.from_numpy(self.elapsed < self.roll_ins).to(model.device)
             situation = policy.perceive(observations, self.elapsed, self._told(), self.state)
             rollout_buffer.begin_step(observations, self.state.agent)
             with reports.recording_reads(policy.agent, n_steps, rollout_buffer.reads if records_reads else None):
-                decision, self.state = policy.decide(situation, self.state, choose)
+                decision, self.state = policy.decide(situation, self.state, head.sampled(model.generator, greedy))
             with torch.inference_mode():
                 sampled = policy.actions.sample(decision.distribution, model.generator)
+                sampled = policy.actions.mode(decision.distribution).where(greedy.unsqueeze(1), sampled)
                 values, log_probs = decision.value, step_log_prob(policy, decision, sampled)
             self.state = policy.feed_back(sampled, self.state)
             actions = clipped_actions = policy.actions.to_env(sampled)
@@ -72,7 +78,8 @@ class Collector:
 
             reward = torch.tensor(rewards, dtype=torch.float32, device=model.device)
             flags = np.array([dones, timed_out, [IDLE not in info for info in infos]], bool)
-            outcome = reward, *torch.from_numpy(flags).to(model.device)
+            done, timed_out, is_real = torch.from_numpy(flags).to(model.device)
+            outcome = reward, done, timed_out, is_real & ~greedy
             thought = decision.thought.operations, decision.thought.slots, decision.thought.recalled
             rollout_buffer.end_step(Step(situation, *thought, sampled, log_probs, values, *outcome))
 
@@ -83,8 +90,14 @@ class Collector:
     def _told(self) -> NDArray[Any]:
         return np.where(self.withheld, np.nan, self.rewards)
 
-    def _draw_withheld(self, count: int) -> NDArray[np.bool_]:
-        return torch.rand(count, generator=self.model.generator).numpy() < WITHHELD_SHARE
+    def _draw(self, chance: float, count: int) -> NDArray[np.bool_]:
+        return torch.rand(count, generator=self.model.generator).numpy() < chance
+
+    def _draw_roll_ins(self, lengths: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Most cover nearly all of an episode that is as long as the last."""
+        shares = torch.rand(len(lengths), generator=self.model.generator).numpy() ** 0.1
+        chance = ROLLED_IN_SHARE * (1 - self.model.horizon.density * self.model.pace.stake)
+        return (shares * lengths).astype(np.int64) * self._draw(chance, len(lengths))
 
     def _checked(self, batch: Batch, envs: list[int] | None = None) -> Batch:
         check_finite(batch, f"step {self.model.num_timesteps // self.model.n_envs}", envs)
@@ -92,7 +105,7 @@ class Collector:
 
     def _end_episodes(self, infos: list[dict[str, Any]], dones: NDArray[np.bool_]) -> NDArray[np.bool_]:
         """Returns which ran out of time. One that was only cut to put it out of step has no report, and did not."""
-        self.elapsed, timed_out = np.where(dones, 0, self.elapsed + 1), np.zeros(len(dones), bool)
+        self.elapsed, timed_out = self.elapsed + 1, np.zeros(len(dones), bool)
         if dones.any():
             ended, withholding = dones.nonzero()[0], self.model.withholding
             self.model._update_info_buffer([infos[env] for env in ended], dones[ended])
@@ -101,7 +114,8 @@ class Collector:
                     total, timed_out[env] = float(infos[env]["episode"]["r"]), infos[env].get("TimeLimit.truncated")
                     (withholding.withheld if self.withheld[env] else withholding.told).add(total)
                     self.overtime.add(total, timed_out[env])
-            self.withheld[ended] = self._draw_withheld(len(ended))
+            self.withheld[ended] = self._draw(WITHHELD_SHARE, len(ended))
+            self.roll_ins[ended], self.elapsed[ended] = self._draw_roll_ins(self.elapsed[ended]), 0
         return timed_out
 
     def _note_truncations(

@@ -1,9 +1,11 @@
 """Fill in the settings that were left to adapt."""
 
 import dataclasses
+from typing import Any
 
 from reconmem.agents.policy import MemoryPolicy
-from reconmem.agents.settings import PPOSettings
+from reconmem.agents.settings import AgentSettings, PPOSettings
+from reconmem.agents.settings.network import AUTO
 from reconmem.agents.training.pace import entropy_weight, minibatch_size
 from reconmem.memory.encoders.encoder import Encoder
 from reconmem.memory.encoders.strided import StridedBranch
@@ -26,6 +28,20 @@ def resolved(
     }
     unset: dict = {name: value for name, value in usual.items() if getattr(settings, name) is None}
     return dataclasses.replace(settings, **unset)
+
+
+def for_photographs(network: AgentSettings) -> dict[str, Any]:
+    """What an encoder that is left open becomes. Decoding through it costs twenty steps, so that must be asked for."""
+    if network.encoder != AUTO:
+        return {}
+    decoding = () if network.varies_traces else ("look", "reconstructive")
+    return {
+        "encoder": "resnet18",
+        "encoder_depth": network.encoder_depth or 4,
+        "trace_cache": network.trace_cache or 2048,
+        "sees_layout": False,
+        "without": tuple(dict.fromkeys((*network.without, *decoding))),
+    }
 
 
 def _keeps_learning(encoder: Encoder, has_labels: bool) -> bool:

@@ -6,6 +6,7 @@ import torch
 from reconmem.agents.policy import MemoryPolicy
 from reconmem.agents.settings import PPOSettings
 from reconmem.agents.settings.network import MAX_SIZE
+from reconmem.agents.training.horizon import ROLLOUT_STEPS
 from reconmem.agents.training.pace import LARGEST_BATCH
 from reconmem.agents.trees import tree_bytes
 from reconmem.errors import InputError
@@ -38,9 +39,10 @@ def _needs(policy: MemoryPolicy, settings: PPOSettings, n_envs: int, n_steps: in
     trace = (sum(encoder.unit_counts) + sum(encoder.switch_counts)) * policy.agent.reads_traces
     percept = 4 * (trace + 2 * encoder.embedding_size + encoder.layout_size)
     banks = policy.agent.sized_by
+    n_steps = settings.n_steps or max(n_steps, *ROLLOUT_STEPS)
     steps = n_envs * n_steps
-    windows = n_envs * -(-n_steps // settings.gradient_window)
-    replayed = min(steps, max(settings.batch_size or LARGEST_BATCH, settings.gradient_window))
+    windows = n_envs * -(-n_steps // settings.window)
+    replayed = min(steps, max(settings.batch_size or LARGEST_BATCH, settings.window))
     return {  # a rollout is held twice while it is stacked; a weight has a gradient and Adam's two moments
         f"n_envs, n_steps, {banks}": tree_bytes(state) * (n_envs + 2 * windows),
         "n_envs, n_steps or the size of the observation": 2 * percept * steps,

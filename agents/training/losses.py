@@ -14,7 +14,7 @@ MAX_LOG_RATIO = 10
 BARRIER = 0.01  # the weight of a penalty on all but extinct actions, which entropy is too weak to revive
 FLOOR_WEIGHT = 2.0
 # The head is drawn to its prior by this much for each unit of surprise, and by a little even where there is none.
-CURIOSITY, LEAST_CURIOSITY = 0.15, 0.001
+CURIOSITY, LATER_CURIOSITY, LEAST_CURIOSITY = 0.15, 0.1, 0.001
 
 
 def replay(policy: MemoryPolicy, batch: Minibatch) -> Decision:
@@ -32,7 +32,7 @@ def step_log_prob(policy: MemoryPolicy, decision: Decision, actions: Tensor) -> 
 
 
 def ppo_loss(
-    policy: MemoryPolicy, batch: Minibatch, settings: PPOSettings, pace: Pace, steps: int
+    policy: MemoryPolicy, batch: Minibatch, settings: PPOSettings, pace: Pace, steps: int, blame: float = 0.0
 ) -> tuple[Tensor, dict[str, float]]:
     """Return the loss, and its parts under Stable-Baselines3's names. `settings` are resolved for the run's `steps`."""
     decision = replay(policy, batch)
@@ -43,8 +43,8 @@ def ppo_loss(
     value = decision.value
     if settings.clip_range_vf is not None:
         value = value.clamp(batch.steps.value - settings.clip_range_vf, batch.steps.value + settings.clip_range_vf)
-    # The critic's error, and the part of it that came after the step, where 1 is that of a task far from solved.
-    errors = torch.stack([batch.returns - batch.steps.value, batch.later_errors])
+    # The critic's error on the step itself, and after it, where 1 is that of a task far from solved.
+    errors = torch.stack([batch.returns - batch.steps.value - batch.later_errors, batch.later_errors])
     surprise, later_surprise = (errors.abs() / pace.largest_unit).clamp(max=OUTLIER)
     # A step that pays nothing now, before an outcome that is not yet understood, may be a chance to find something out.
     # What that costs would kill the choice off before what it reveals has been learned, so it keeps a floor.
@@ -61,8 +61,11 @@ def ppo_loss(
         "clip_fraction": ((ratio != clipped).float(), 0),
     }
     if policy.agent.max_operations:
-        # Where outcomes still surprise, the head keeps reading. Elsewhere a read must earn its cost.
-        parts["head_prior_loss"] = (LEAST_CURIOSITY + CURIOSITY * surprise) * head.divergence(decision.thought), 1
+        # Where a step's outcome still surprises, the head keeps reading. Where only a later one does, it keeps trying
+        # to, unless the step takes the `blame` for that too. Elsewhere a read must earn its cost.
+        eager = LEAST_CURIOSITY + CURIOSITY * (surprise + blame * later_surprise)
+        pulls = torch.stack([eager, LATER_CURIOSITY * (1 - blame) * (later_surprise - 2 * surprise).relu()])
+        parts["head_prior_loss"] = (pulls * head.divergence(decision.thought)).sum(0), 1
         parts["head_cost_loss"] = head.reluctance(decision.thought), settings.operation_cost
     means = torch.stack([values for values, _ in parts.values()]).flatten(1) @ batch.weights.flatten()
     loss = means @ means.new_tensor([weight for _, weight in parts.values()])

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 CALM_SHARE = 0.3  # of the advantages' peak deviation; below this, learning slows in proportion
 SMOOTHING, PEAK_DECAY = 0.25, 0.9995  # for each rollout
 WINDFALL = 4  # times the peak; one freak reward must not make all that follows look solved
-LEAST_TRUST = 0.05
+LEAST_TRUST, QUIET_STAKE = 0.05, 0.01
 SMALLEST_BATCH, LARGEST_BATCH = 256, 1024
 
 
@@ -16,6 +16,8 @@ class Pace:
 
     recent: float = 0.0  # the advantages' deviation, smoothed, so that a new critic's first errors set no record
     peak: float = 0.0  # the highest that `recent` has been lately
+    events: float = 0.0  # the rollouts' eventfulness, smoothed,
+    peak_events: float = 0.0  # and the highest that it has been lately
     stake: float = 1.0  # from 0 to 1, what is left to learn. It scales the step size and the exploration bonuses
     trust: float = 1.0  # scales the step size, so that an update does not move the policy too far
 
@@ -30,6 +32,13 @@ class Pace:
         unit = max(deviation, CALM_SHARE * self.largest_unit)
         self.stake = deviation / unit
         return unit
+
+    def note_events(self, eventfulness: float) -> None:
+        """After `advantage_unit`. While nothing happens, as when a pole stays up, the advantages are only noise."""
+        self.events = (self.events + min(eventfulness, WINDFALL * self.peak_events or math.inf)) / 2
+        self.peak_events = max(self.events, PEAK_DECAY * self.peak_events)
+        if self.peak_events:
+            self.stake = min(self.stake, max(self.events / (CALM_SHARE * self.peak_events), QUIET_STAKE))
 
     def note_divergence(self, kl: float, steps: int) -> None:
         """`kl` is how far an update has moved the policy.

@@ -18,11 +18,15 @@ from reconmem.memory.banks.reconstructive import Recalled
 CRITIC_LAMBDA, ACTOR_LAMBDA = 0.95, 0.7
 
 
+def density_of(errors: Tensor) -> float:
+    """About the share of them that is not small: 1 if they are Gaussian."""
+    return (math.pi / 2 * errors.abs().mean().square() / errors.square().mean()).nan_to_num(0).clamp(max=1).item()
+
+
 def actor_lambda(errors: Tensor, rewards: Tensor) -> float:
     """Where most steps are surprised by their own reward, later errors are mostly the noise of later choices."""
     explained = torch.stack([errors.flatten(), rewards.flatten()]).corrcoef()[0, 1].square()
-    density = math.pi / 2 * errors.abs().mean().square() / errors.square().mean()  # 1 if Gaussian, and near 0 if rare
-    return ACTOR_LAMBDA * (1 - (explained * density.clamp(max=1)).nan_to_num(0).item())
+    return ACTOR_LAMBDA * (1 - explained.nan_to_num(0).item() * density_of(errors))
 
 
 class Step(NamedTuple):
@@ -38,7 +42,7 @@ class Step(NamedTuple):
     reward: Tensor  # the environment's own
     done: Tensor
     timed_out: Tensor
-    real: Tensor  # false where a vector environment spent the step on a reset
+    real: Tensor  # false where there is nothing to train on: a greedy step, or one that was spent on a reset
 
 
 class Minibatch(NamedTuple):
@@ -60,6 +64,7 @@ class Rollout:
     states: State  # [window, env, ...]
     final_values: Tensor  # [time + 1, env], of each truncated episode's last observation or NaN, then the rollout's
     gae_lambda: float  # the actor's
+    density: float  # of the critic's errors
     advantages: Tensor  # [time, env]
     returns: Tensor
     later_errors: Tensor  # the part of the critic's error that came after the step's own
@@ -94,23 +99,37 @@ class Rollout:
         """[time × env, ...]"""
         return joined(self.observations)
 
-    def estimate_advantages(self, gamma: float, gae_lambda: float | None, overtime: Overtime) -> None:
+    def estimate_advantages(
+        self, gamma: float, gae_lambda: float | None, overtime: Overtime, far_share: float = 0.0
+    ) -> None:
         """Generalised advantage estimation over environment steps.
 
-        The critic's targets look far ahead, so that late rewards reach it soon. The actor can then lean on it.
+        The critic's targets look far ahead, so that late rewards reach it soon. The actor can then lean on it,
+        except for a `far_share` of its advantage.
         """
         steps = self.steps
         next_value = torch.cat([steps.value[1:], self.final_values[-1:]])
         final_value, ceiling = self.final_values[:-1], overtime.ceiling(steps.reward.mean().item(), gamma)
         final_value = final_value.clamp(max=ceiling).where(steps.timed_out, final_value).nan_to_num(0)
         errors = steps.reward + gamma * torch.where(steps.done, final_value, next_value) - steps.value
+        self.density = density_of(errors)
         self.gae_lambda = gae_lambda = actor_lambda(errors, steps.reward) if gae_lambda is None else gae_lambda
         lambdas = errors.new_tensor([[gae_lambda], [max(gae_lambda, CRITIC_LAMBDA)]])
         sums, decays = errors.unsqueeze(1).repeat(1, 2, 1), gamma * lambdas * ~steps.done.unsqueeze(1)
         for time in reversed(range(len(errors) - 1)):
             sums[time].addcmul_(decays[time], sums[time + 1])
-        self.advantages, self.returns = sums[:, 0], sums[:, 1] + steps.value
+        self.advantages, self.returns = sums[:, 0].lerp(sums[:, 1], far_share), sums[:, 1] + steps.value
         self.later_errors = sums[:, 1] - errors
+
+    def eventfulness(self, gamma: float) -> float:
+        """The deviation of the errors of a critic that has one value for every state.
+
+        It is 0 if every step was paid alike and none was the last. A real critic's errors are then only noise.
+        """
+        real = self.steps.real
+        rewards, ended = self.steps.reward[real], (self.steps.done & self.final_values[:-1].isnan())[real].float()
+        value = rewards.mean() / (1 - gamma * (1 - ended.mean()) + 1e-6)
+        return (rewards - gamma * value * ended).std(correction=0).item()
 
     def minibatches(self, batch_size: int, generator: torch.Generator | None) -> Iterator[Minibatch]:
         """Every window once, in random order, or in order of time if there is no `generator`."""

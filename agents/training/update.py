@@ -29,6 +29,7 @@ def update(model: "MemoryPPO", rollout: Rollout, settings: PPOSettings) -> dict[
     policy.critic.rescale(untimed)
     advantages = rollout.advantages[real]
     unit = model.pace.advantage_unit(advantages.std(correction=0).item())
+    model.pace.note_events(rollout.eventfulness(settings.gamma))
     if settings.normalize_advantage:
         rollout.advantages = (rollout.advantages - advantages.mean()) / unit
     optimizer.set_learning_rate(step_size := settings.learning_rate * model.pace.stake * model.pace.trust)
@@ -45,6 +46,7 @@ def update(model: "MemoryPPO", rollout: Rollout, settings: PPOSettings) -> dict[
         "learning_rate": settings.learning_rate,
         "step_size": step_size,
         "gae_lambda": rollout.gae_lambda,
+        "reach": model.horizon.reach,
         "stake": model.pace.stake,
         "ent_coef": settings.ent_coef or 0.0,
         "clip_range": settings.clip_range,
@@ -59,7 +61,7 @@ def _descend(model: "MemoryPPO", rollout: Rollout, settings: PPOSettings) -> dic
     for batch in itertools.chain.from_iterable(epochs):
         if model._n_updates % DECODE_EVERY == 0:
             batch = batch._replace(steps=batch.steps._replace(recalled=None))
-        loss, parts = ppo_loss(model.policy, batch, settings, model.pace, model.num_timesteps)
+        loss, parts = ppo_loss(model.policy, batch, settings, model.pace, model.num_timesteps, model.horizon.blame)
         for name, part in parts.items():
             history[name].append(part)
         if settings.target_kl is not None and parts["approx_kl"] > 1.5 * settings.target_kl:

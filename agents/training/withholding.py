@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 
 WITHHELD_SHARE = 0.25  # of training episodes
-REMEMBERED_EPISODES = 1000
+FEWEST_EPISODES, REMEMBERED_EPISODES = 30, 1000
 NOTABLE = 0.05  # of the mean return's size
 
 
@@ -15,6 +15,11 @@ class Returns:
     count: int = 0
     mean: float = 0.0
     variance: float = 0.0
+
+    @property
+    def error(self) -> float:
+        """The mean's standard error."""
+        return math.sqrt(self.variance / self.count)
 
     def add(self, value: float) -> None:
         self.count = min(self.count + 1, REMEMBERED_EPISODES)
@@ -31,7 +36,14 @@ class Withholding:
     @property
     def matters(self) -> bool:
         """Whether the agent plays clearly worse when it is not told its rewards."""
-        if min(self.told.count, self.withheld.count) < 30:
+        if min(self.told.count, self.withheld.count) < FEWEST_EPISODES:
             return False
-        error = math.sqrt(sum(each.variance / each.count for each in (self.told, self.withheld)))
+        error = math.hypot(self.told.error, self.withheld.error)
         return self.told.mean - self.withheld.mean > max(4 * error, NOTABLE * abs(self.told.mean))
+
+    @property
+    def advice(self) -> str:
+        return (
+            f"in training this agent scored {self.told.mean:.3g} when told its rewards, and {self.withheld.mean:.3g} "
+            "when not: pass reward= to predict, or give Stable-Baselines3's tools RewardRelay(env, model)"
+        )

@@ -87,6 +87,8 @@ class ClevrQuestions(Quiz):
     Action: no or yes, which are equally likely for every question.
     """
 
+    shows_photographs = True
+
     def __init__(
         self,
         folder: str,

@@ -41,6 +41,10 @@ class CuedSearch(Quiz):
         super().__init__(grid * sprites.CELL, vocabulary, [*sprites.SHAPE_NAMES, *rows[1:]], 0, render_mode)
 
     @property
+    def easier_versions(self) -> list[dict[str, float]]:
+        return [{"crowding": 0.15 * self.crowding}]
+
+    @property
     def memoryless_return(self) -> float:
         """Nothing here needs memory, so this is the best return of a player that reads the words alone."""
         return (1 / SHAPES + 1 / self.grid) / 2

@@ -72,6 +72,10 @@ class FlashPreview(MemoryTask, MiniGridEnv):
         self._bare_codes = self._bare.encode().swapaxes(0, 1)
 
     @property
+    def easier_versions(self) -> list[dict[str, int]]:
+        return [{"objects": fewer} for fewer in (1, 2, 4) if fewer < self.objects]
+
+    @property
     def memoryless_return(self) -> float:
         """That of the best route for a searcher with no preview."""
         return most_found(self.size, self._centre, frozenset(), self.max_steps) / len(self._niches)

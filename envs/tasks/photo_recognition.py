@@ -61,6 +61,8 @@ class PhotoRecognition(Quiz):
     - any other picture is a category of its own, and has only novel foils.
     """
 
+    shows_photographs = True
+
     def __init__(
         self,
         folder: str,
@@ -87,6 +89,10 @@ class PhotoRecognition(Quiz):
                 f"novel foils need {needed}: lower objects and questions"
             )
         super().__init__(size, VOCABULARY, ANSWERS, delay, render_mode)
+
+    @property
+    def easier_versions(self) -> list[dict[str, int]]:
+        return [{"objects": 4, "questions": min(self.questions, 4)}] if self.objects > 4 else []
 
     @property
     def memoryless_return(self) -> float:

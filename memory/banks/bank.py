@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.compiler import is_exporting
 
 from reconmem.memory.banks.addressing import cosine_similarity
 from reconmem.memory.banks.eviction import Eviction
@@ -89,7 +90,7 @@ class Bank(NamedTuple):
 
     def _vacancies(self, eviction: Eviction) -> Tensor:
         youngest, slots = self.ages.min(1)
-        return slots.where(youngest == 0, eviction(self).argmax(1)) if youngest.any() else slots
+        return slots.where(youngest == 0, eviction(self).argmax(1)) if is_exporting() or youngest.any() else slots
 
     def _place(self, rows: Tensor, slots: Tensor, embedding: Tensor, recalled: bool) -> None:
         self.embeddings[rows, slots] = embedding

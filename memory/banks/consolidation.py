@@ -1,19 +1,16 @@
 """Make old traces small: sparsify, quantise and distil them (§5)."""
 
 import zlib
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from reconmem.errors import InputError, check_flag, check_range
 from reconmem.memory.encoders.encoder import Encoder, LayerTrace, Trace
 from reconmem.memory.encoders.keys import strongest
 from reconmem.memory.encoders.layers import TiedLayer
-
-FLOAT_BITS = 32
+from reconmem.memory.settings import FLOAT_BITS, Consolidation
 
 
 class Summary(NamedTuple):
@@ -25,48 +22,36 @@ class Summary(NamedTuple):
     shifts: Tensor  # like `codes`, or with no places if the layer does not pool: each switch, from its window's corner
 
 
-@dataclass(frozen=True)
-class Consolidation:
-    kept_share: float = 1.0
-    """Of each layer's units, keep those furthest from their channel's median. The rest become that median."""
-    bits: int = FLOAT_BITS
-    """For each unit that is kept: 2 to 8, or 32 to leave it a float."""
-    distil: bool = False
-    """Keep only the first layer, and encode the others from it again when they are needed."""
+def consolidated(settings: Consolidation, encoder: Encoder, trace: Trace) -> Trace:
+    """`trace` as it comes back after consolidation."""
+    return restore(encoder, summarise(settings, encoder, trace))
 
-    def __post_init__(self) -> None:
-        check_range("kept_share", self.kept_share, 1e-6, 1)
-        check_range("bits", self.bits, 2, FLOAT_BITS, whole=True)
-        if 8 < self.bits < FLOAT_BITS:
-            raise InputError(f"bits must be from 2 to 8, or {FLOAT_BITS}, not {self.bits}")
-        check_flag("distil", self.distil)
 
-    def __call__(self, encoder: Encoder, trace: Trace) -> Trace:
-        """`trace` as it comes back after consolidation."""
-        return restore(encoder, self.summarise(encoder, trace))
+def summarise(settings: Consolidation, encoder: Encoder, trace: Trace) -> list[Summary | None]:
+    firsts = [branch.layers[0] for branch in encoder.branches]
+    layers = zip(encoder.layers, encoder.split(trace), strict=True)
+    return [
+        _summarise(settings, layer, *part) if layer in firsts or not settings.distil else None for layer, part in layers
+    ]
 
-    def summarise(self, encoder: Encoder, trace: Trace) -> list[Summary | None]:
-        firsts = [branch.layers[0] for branch in encoder.branches]
-        layers = zip(encoder.layers, encoder.split(trace), strict=True)
-        return [self._summarise(layer, *part) if layer in firsts or not self.distil else None for layer, part in layers]
 
-    def _summarise(self, layer: TiedLayer, units: Tensor, switches: Tensor | None) -> Summary:
-        units = units.flatten(2) if units.dim() > 2 else units.unsqueeze(1)  # a vector counts as one channel
-        if self.kept_share == 1 and self.bits == FLOAT_BITS:
-            typical, kept = torch.zeros_like(units[..., :1]), torch.ones_like(units, dtype=torch.bool)
-            step, codes = typical + 1, units
-        else:
-            typical = units.median(2, keepdim=True).values
-            step, codes = torch.ones_like(typical), units - typical
-            if self.kept_share < 1:
-                codes = strongest(codes.flatten(1), self.kept_share).view_as(units)
-            if self.bits < FLOAT_BITS:
-                step = codes.abs().amax(2, keepdim=True).clamp(min=1e-20) / (2 ** (self.bits - 1) - 1)
-                codes = (codes / step).round().to(torch.int8)
-            kept = codes != 0
-        if switches is None:
-            return Summary(typical, step, codes, codes.new_zeros(*codes.shape[:2], 0, dtype=torch.int32))
-        return Summary(typical, step, codes, (switches.flatten(2) - layer.corners(units.device)) * kept)
+def _summarise(settings: Consolidation, layer: TiedLayer, units: Tensor, switches: Tensor | None) -> Summary:
+    units = units.flatten(2) if units.dim() > 2 else units.unsqueeze(1)  # a vector counts as one channel
+    if settings.kept_share == 1 and settings.bits == FLOAT_BITS:
+        typical, kept = torch.zeros_like(units[..., :1]), torch.ones_like(units, dtype=torch.bool)
+        step, codes = typical + 1, units
+    else:
+        typical = units.median(2, keepdim=True).values
+        step, codes = torch.ones_like(typical), units - typical
+        if settings.kept_share < 1:
+            codes = strongest(codes.flatten(1), settings.kept_share).view_as(units)
+        if settings.bits < FLOAT_BITS:
+            step = codes.abs().amax(2, keepdim=True).clamp(min=1e-20) / (2 ** (settings.bits - 1) - 1)
+            codes = (codes / step).round().to(torch.int8)
+        kept = codes != 0
+    if switches is None:
+        return Summary(typical, step, codes, codes.new_zeros(*codes.shape[:2], 0, dtype=torch.int32))
+    return Summary(typical, step, codes, (switches.flatten(2) - layer.corners(units.device)) * kept)
 
 
 def restore(encoder: Encoder, summaries: list[Summary | None]) -> Trace:

@@ -2,6 +2,14 @@
 
 import torch
 from torch import Tensor
+from torch.compiler import is_exporting
+
+
+def chosen(mask: Tensor) -> tuple[Tensor, ...]:
+    """The indices where `mask` is true. An exported graph has fixed shapes, so it takes them all."""
+    if is_exporting():
+        return tuple(each.flatten() for each in torch.meshgrid(*map(torch.arange, mask.shape), indexing="ij"))
+    return mask.nonzero(as_tuple=True)
 
 
 class Readers:
@@ -11,6 +19,10 @@ class Readers:
     """
 
     def __init__(self, reads: Tensor) -> None:
+        if is_exporting():  # one step, which always reads
+            self.rows = self.columns = self._real = self._sources = torch.zeros(1, dtype=torch.long)
+            self.grid, self.has_all_columns = self.rows.unsqueeze(1), True
+            return
         batch, counts = reads.shape[1], reads.sum(0)
         self.columns = counts.nonzero().squeeze(1)
         self.has_all_columns = 2 * len(self.columns) > batch  # leaving a few out would cost a copy of the rest

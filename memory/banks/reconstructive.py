@@ -7,16 +7,20 @@ from typing import NamedTuple
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.compiler import is_exporting
 
 from reconmem.memory.banks.addressing import BY_CONTENT, Addressing, Prior
 from reconmem.memory.banks.bank import Bank
-from reconmem.memory.banks.consolidation import Consolidation
+from reconmem.memory.banks.consolidation import consolidated
 from reconmem.memory.banks.eviction import EVICTIONS
 from reconmem.memory.banks.fidelity import fidelity
 from reconmem.memory.banks.imagination import compose
+from reconmem.memory.banks.readers import chosen
+from reconmem.memory.banks.salience import Salience, detail
 from reconmem.memory.banks.selection import SELECTIONS, Query
 from reconmem.memory.encoders.encoder import Encoder, Percept, Trace
 from reconmem.memory.encoders.keys import UnitKey
+from reconmem.memory.settings import Consolidation
 
 NEGLIGIBLE = 0.1  # a trace with less than this share of the best one's weight is not worth decoding
 
@@ -43,6 +47,12 @@ class TraceBank(NamedTuple):
             for held, new in zip(self[1:], written.trace, strict=True)
         )
         return TraceBank(self.catalogue.unrolled(written.embedding, slots, forgets), *traces)
+
+    def details(self, encoder: Encoder, rows: Tensor) -> Tensor:
+        """[row, slot]"""
+        episodes, places = (rows, rows) if is_exporting() else (rows % len(self.units)).unique(return_inverse=True)
+        tops = torch.cat([top.index_select(0, episodes) for top in encoder.top_units(self.units.detach())], 2)
+        return detail(encoder, tops.flatten(0, 1)).view(len(episodes), -1)[places]
 
     def newest_units(self, rows: Tensor) -> Tensor:
         """[row, unit], of the last thing seen; 0 if there is none."""
@@ -83,6 +93,7 @@ class Mechanisms:
     checks_fidelity: bool = False
     consolidate_after: int | None = None
     consolidation: Consolidation = field(default_factory=Consolidation)
+    prefers_detail: bool = False
 
     @property
     def unrolls(self) -> bool:
@@ -113,6 +124,8 @@ class ReconstructiveMemory(nn.Module):
         self.recalled = 1 if mechanisms.selection == "iterative" else min(recalled, capacity)
         self.addressing = Addressing(context_size, encoder.embedding_size, capacity, [by_content])
         self.selection = SELECTIONS[mechanisms.selection]()
+        is_salient = mechanisms.prefers_detail and mechanisms.selection == "content" and encoder.map_shapes
+        self.salience = Salience() if is_salient else None
         self.eviction = EVICTIONS[mechanisms.eviction](encoder.embedding_size)
         if mechanisms.imagines:  # lets the controller ask each memory for another part
             self.part_requests = nn.Linear(context_size, self.recalled * keys.request_size)
@@ -134,7 +147,7 @@ class ReconstructiveMemory(nn.Module):
         if self.mechanisms.consolidate_after:
             rows, due = (bank.catalogue.ages == self.mechanisms.consolidate_after + 1).nonzero(as_tuple=True)
             if len(rows):
-                bank.put(rows, due, self.mechanisms.consolidation(self.shared[0], bank.fetch(rows, due)))
+                bank.put(rows, due, consolidated(self.mechanisms.consolidation, self.shared[0], bank.fetch(rows, due)))
         return slots
 
     def write_back(self, bank: TraceBank, reconstruction: Reconstruction) -> None:
@@ -164,11 +177,13 @@ class ReconstructiveMemory(nn.Module):
         )
         # The best weights are not renormalised, so that gradient also reaches the slots that were passed over.
         weights = self.selection.weigh(query)
+        if self.salience:
+            weights = self.salience(weights, bank.details(encoder, rows))
         shares, slots = weights.detach().topk(self.recalled, 1)
         ages = query.catalogue.ages.gather(1, slots) * (shares > NEGLIGIBLE * shares[:, :1])
         if known:  # no two traces are as old as each other, unless they are written back
             ages, slots = known.ages, (query.catalogue.ages.unsqueeze(1) == known.ages.unsqueeze(2)).byte().argmax(2)
-        reader, rank = decoded = ages.nonzero(as_tuple=True)
+        reader, rank = decoded = chosen(ages)
         gains = present.new_zeros(*ages.shape, present.shape[1])
         features, code = (
             present.new_zeros(len(rows), self.read_size),
@@ -188,7 +203,7 @@ class ReconstructiveMemory(nn.Module):
         )
         shares, weights = weights.gather(1, slots) * ages.sign(), weights.unsqueeze(1)
         is_best = rank == shares.argmax(1)[reader]
-        code = code.index_copy(0, reader[is_best], recall.code[is_best])
+        code = code.index_fill(0, reader, 0).index_add(0, reader, recall.code * is_best.unsqueeze(1))
         bank.catalogue.mark_read(rows, weights)
 
         parts = [features[:, : keys.recall_size].index_add(0, reader, shares[decoded].unsqueeze(1) * recall.features)]

@@ -35,7 +35,7 @@ class Tally(nn.Module):
         earned = paid.addcmul(present[:, used - 1 : used], present[:, :used]).split(self.sizes, 1)[2] / CODE_LENGTH**2
 
         counts, steps = torch.cat([seen / encoder.gain, taken], 1), occupied.sum(2).T.reshape(-1, 1) + 1
-        some, many = counts.tanh(), counts.abs().log1p().copysign(counts)
+        some, many = counts.tanh(), counts.abs().log1p() * counts.sign()
         tries = taken.abs() + 1
         features = torch.cat([some, many, counts * steps.rsqrt(), earned / tries], 1)
         actions = slice(self.sizes[0], None)

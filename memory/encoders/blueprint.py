@@ -25,6 +25,10 @@ KINDS = {kind.__name__: kind for kind in ARGUMENTS}
 POOLINGS = (nn.MaxPool2d, nn.AvgPool2d, nn.AdaptiveMaxPool2d, nn.AdaptiveAvgPool2d)
 
 
+def has_decoder(network: nn.Module) -> bool:
+    return all(type(module) in (nn.Sequential, *ARGUMENTS) for module in network.modules())
+
+
 def blueprint(network: nn.Module) -> str:
     """The layers and their arguments, as JSON."""
     layers = []
@@ -51,10 +55,7 @@ def _flattened(network: nn.Module, name: str) -> Iterator[nn.Module]:
     elif type(network) in ARGUMENTS:
         yield network
     else:
-        raise InputError(
-            f"{name} is a {type(network).__name__}, which has no tied decoder: use {', '.join(KINDS)}. "
-            "An agent takes any other network as its features_extractor_class"
-        )
+        raise InputError(f"{name} is a {type(network).__name__}, which has no tied decoder: use {', '.join(KINDS)}")
 
 
 def blueprint_stages(text: str, input_shape: Shape) -> list[Stage]:

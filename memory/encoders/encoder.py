@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.compiler import is_exporting
 
 from reconmem.memory.encoders.layers import ConvLayer, DenseLayer, TiedLayer
 from reconmem.memory.encoders.statistics import Standardiser, Unchanged, Whitener
@@ -193,7 +194,7 @@ class Encoder(nn.Module):
                 units, switches = weighted.pop()
                 if above is not None:
                     units = units + above  # (b) + r_{i+1}
-                elif layer is not branch.layers[0] and not (units.requires_grad or units.any()):
+                elif layer is not branch.layers[0] and not (units.requires_grad or is_exporting() or units.any()):
                     continue  # the key is shut up here
                 above = layer.reverse(units, switches)  # (c), (d)
             assert above is not None

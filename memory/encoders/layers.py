@@ -10,6 +10,7 @@ from torch import Tensor, nn
 GAIN = 3.0
 CODE_LENGTH, CODE_DEVIATION = 3.0, 0.15  # of a block, and of the weights that read it
 CENTRE_TAP, OUTER_TAP = 10.0, 0.1
+TIE = 1e-4
 
 
 def high_gain_linear(inputs: int, outputs: int, bias: bool = True) -> nn.Linear:
@@ -76,6 +77,8 @@ class DenseLayer(TiedLayer):
 class ConvLayer(TiedLayer):
     """A 3×3 convolution over `input_shape` = (channel, row, column), with 2×2 max pooling if `pools`."""
 
+    handicap: Tensor | None  # [row, column]
+
     def __init__(self, input_shape: tuple[int, ...], channels: int, pools: bool) -> None:
         super().__init__()
         self.filters = nn.Conv2d(input_shape[0], channels, kernel_size=3, padding=1)
@@ -83,14 +86,20 @@ class ConvLayer(TiedLayer):
             with torch.no_grad():
                 self.filters.weight *= F.pad(torch.full((1, 1), CENTRE_TAP), (1,) * 4, value=OUTER_TAP)
         self.pools = pools
+        self.register_buffer("handicap", None, persistent=False)
         self.unpooled_size = input_shape[1:]
         self.shape = (channels, *((side + 1) // 2 if pools else side for side in self.unpooled_size))
+
+    def break_ties(self) -> None:
+        """Give a pooling's tie to the first place. Otherwise rounding decides, and each runtime rounds its own way."""
+        rows, columns = (torch.arange(side) % 2 for side in self.unpooled_size)
+        self.handicap = TIE * (2 * rows.unsqueeze(1) + columns)
 
     def forward(self, below: Tensor) -> tuple[Tensor, Tensor | None]:
         responses = self.filters(below.contiguous(memory_format=torch.channels_last))  # the fast layout on a CPU
         if not self.pools:
             return responses.relu(), None
-        pooled, switches = self.pool(responses)
+        pooled, switches = self.pool(responses if self.handicap is None else responses - self.handicap)
         return pooled.relu(), switches
 
     def reverse(self, units: Tensor, switches: Tensor | None) -> Tensor:

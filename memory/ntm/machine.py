@@ -1,6 +1,6 @@
 """The Neural Turing Machine (Graves, Wayne and Danihelka 2014), and NTM1 (Zhang, Yu and Zhou 2015)."""
 
-from typing import Literal, NamedTuple, get_args
+from typing import NamedTuple, get_args
 
 import torch
 import torch.nn.functional as F
@@ -8,9 +8,8 @@ from torch import Tensor, nn
 
 from reconmem.errors import InputError, check_choice, check_flag, check_range
 from reconmem.memory.ntm import operations
+from reconmem.memory.settings import Addressing, Controller
 
-Controller = Literal["lstm", "feedforward"]
-Addressing = Literal["full", "content"]
 BLANK = 1e-6  # with CLIP, after Collier and Beel (2018)
 CLIP = 20.0
 STRENGTH_GAIN, POWER_GAIN = 5.0, 3.0  # a head starts out sharp enough to hold its place over a whole sequence

@@ -12,7 +12,6 @@ from torch import Tensor
 
 from reconmem.archive import AnyPath
 from reconmem.errors import InputError, check_choice, check_range, unknown
-from reconmem.memory.banks.consolidation import Consolidation
 from reconmem.memory.banks.fidelity import fidelity
 from reconmem.memory.banks.imagination import compose
 from reconmem.memory.encoders.classes import learn_classes
@@ -26,13 +25,12 @@ from reconmem.memory.photos import store as photo_store
 from reconmem.memory.photos.keys import Region
 from reconmem.memory.photos.refinement import refine
 from reconmem.memory.photos.store import Entry
+from reconmem.memory.settings import FAITHFUL, REFINEMENTS, Consolidation
 from reconmem.pictures import MAX_PICTURES, AnyPicture, Pixels, square
 from reconmem.sources import Name
 
 BATCH_PIXELS = 2**17
-REFINEMENTS = 30
 MEAN, PEAK = range(2)
-FAITHFUL = Consolidation(bits=6)
 
 
 class Match(NamedTuple):

@@ -11,9 +11,10 @@ from torch import Tensor
 
 from reconmem.archive import AnyPath, Format
 from reconmem.errors import InputError
-from reconmem.memory.banks.consolidation import Consolidation, compress, decompress, restore
+from reconmem.memory.banks.consolidation import compress, decompress, restore, summarise
 from reconmem.memory.encoders.encoder import Encoder, Trace
 from reconmem.memory.photos import sizes
+from reconmem.memory.settings import Consolidation
 from reconmem.sources import is_deleted
 
 PHOTOS = Format("memory of photographs", version=2)
@@ -52,7 +53,7 @@ class Saved(NamedTuple):
 
 
 def pack(encoder: Encoder, trace: Trace, consolidation: Consolidation) -> list[bytes]:
-    summaries = consolidation.summarise(encoder, trace)
+    summaries = summarise(consolidation, encoder, trace)
     return [compress(summary) if summary else b"" for summary in summaries]
 
 

@@ -6,12 +6,14 @@ import hashlib
 import json
 import platform
 import re
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
 from importlib import metadata
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,16 +24,15 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import VecEnv
 
-from reconmem.agents.evaluation import Scorekeeper, seed_unseen_episodes
+from reconmem.agents.evaluation import Scorekeeper, evaluate, seed_unseen_episodes
 from reconmem.agents.ppo import MemoryPPO
-from reconmem.agents.relay import RewardRelay
 from reconmem.scripts import train
+from reconmem.scripts.arguments.bench import DEFAULT_PEER, PEERS
 from reconmem.scripts.runs.arena import Arena
 from reconmem.scripts.runs.config import RunConfig
 from reconmem.scripts.runs.ending import Ending
 from reconmem.scripts.runs.evaluations import SELECTION_SEED
 
-TUNED_PEER, DEFAULT_PEER = PEERS = "recurrent-ppo", "recurrent-ppo-default"
 CURVE_GROWTH = 1.15  # of the steps, from one evaluation to the next
 MOST_COPIES = 100
 Result = dict[str, Any]
@@ -43,11 +44,21 @@ class Job:
     tuning: dict[str, Any]  # the tuned peer's keywords
     episodes: int  # in the final score
     max_steps: int  # of an episode that is scored
+    keeps_checkpoint: bool = False
+
+    @property
+    def identity(self) -> Result:
+        """All that a result depends on."""
+        settings = {name: value for name, value in dataclasses.asdict(self).items() if name != "keeps_checkpoint"}
+        return {name: getattr(self.config, name) for name in ("env", "agent", "seed")} | {
+            "settings": settings,
+            "versions": versions(),
+        }
 
     @property
     def name(self) -> str:
         """Ends in a digest of every setting and version, so a result is never taken for that of other ones."""
-        config, settings = self.config, json.dumps([dataclasses.asdict(self), versions()], sort_keys=True)
+        config, settings = self.config, json.dumps(self.identity, sort_keys=True)
         env = re.sub(r"[^\w.-]", "_", config.env_name)
         return f"{env}-{config.agent}-{config.seed}-{hashlib.sha256(settings.encode()).hexdigest()[:8]}"
 
@@ -120,11 +131,11 @@ def run_job(job: Job) -> Result:
         with _peak_memory() as peak:
             curve.follow(model)
             steps, seconds = model.num_timesteps, curve.seconds
+        if isinstance(model, MemoryPPO):
+            model.seconds = seconds  # without the scoring, for a run that is resumed
         final, sampled = (_score(arena, shown, job, job.episodes, 0, deterministic) for deterministic in (True, False))
     return {
-        "env": config.env,
-        "agent": config.agent,
-        "seed": config.seed,
+        **job.identity,
         "steps": steps,
         "seconds": seconds,
         "steps_per_second": steps / (seconds - curve.preparation),
@@ -136,9 +147,15 @@ def run_job(job: Job) -> Result:
         "curve": [*curve.points, {"steps": steps, "seconds": seconds, "mean_return": final.mean_return}],
         "weights": sum(weight.numel() for weight in model.policy.parameters() if weight.requires_grad),
         "machine": {"platform": platform.platform(), "cpus": psutil.cpu_count(), "device": str(model.device)},
-        "versions": versions(),
-        "settings": dataclasses.asdict(job),
+        **({"checkpoint": _saved(model)} if job.keeps_checkpoint else {}),
     }
+
+
+def _saved(model: BaseAlgorithm) -> bytes:
+    """The worker may be on another machine."""
+    with tempfile.TemporaryDirectory() as folder:
+        model.save(path := Path(folder, "model.zip"))
+        return path.read_bytes()
 
 
 def _contestant(job: Job) -> tuple[AbstractContextManager[BaseAlgorithm], Callable[[VecEnv], VecEnv]]:
@@ -158,12 +175,16 @@ def _has_one_copy(model: BaseAlgorithm, config: RunConfig) -> bool:
 def _score(
     arena: Arena, shown: Callable[[VecEnv], VecEnv], job: Job, episodes: int, seed: int, deterministic: bool = True
 ) -> Score:
-    """Every agent plays the same unseen episodes, through the same code."""
+    """Every agent plays the same unseen episodes, and they are scored alike."""
     with arena.opened(min(episodes, MOST_COPIES), seed) as copies:
+        if isinstance(arena.model, MemoryPPO):  # `predict` would copy the banks on every step
+            result = evaluate(arena.model.policy, copies, episodes, seed, (), deterministic, job.max_steps)
+            return Score(
+                result.mean_return, result.success_rate, int(result.episodes * result.mean_length), result.cut_short
+            )
         env = shown(copies)
         seed_unseen_episodes(env, seed)
         keeper = Scorekeeper(env, episodes, job.max_steps)
-        env = RewardRelay(env, arena.model) if isinstance(arena.model, MemoryPPO) else env
         observation: Any = env.reset()
         state, starts = None, np.ones(env.num_envs, bool)
         while keeper.remaining.any():

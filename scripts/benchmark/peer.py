@@ -21,6 +21,7 @@ from reconmem.envs.factory import make_vec_env, training_env
 from reconmem.envs.wrappers.adapters import flatten_observation, leaves
 from reconmem.errors import InputError, check_range, unknown
 from reconmem.scripts.runs.config import RunConfig, from_toml
+from reconmem.scripts.runs.environments import maker
 
 FIXED = {"policy", "env", "seed", "device"}
 PICTURE_FEATURES = 128
@@ -89,10 +90,11 @@ def shown(env: VecEnv, is_tuned: bool) -> VecEnv:
 @contextmanager
 def opened_model(config: RunConfig, tuning: Mapping[str, Any]) -> Iterator[RecurrentPPO]:
     """With a `tuning`, it also gets normalised rewards, and the same staggered and easier episodes as our agents."""
+    source = maker(config.env, config.wrappers)
     if tuning:
-        env = training_env(config.env, tuning["n_envs"], config.env_kwargs, config.easier)
+        env = training_env(source, tuning["n_envs"], config.env_kwargs, config.easier, config.env_processes)
     else:
-        env = make_vec_env(config.env, 1, config.env_kwargs)
+        env = make_vec_env(source, 1, config.env_kwargs)
     with closing(env):
         yield _create(config, shown(env, bool(tuning)), tuning)
 

@@ -18,6 +18,7 @@ from reconmem.envs.factory import make_env
 from reconmem.envs.vector.serial import SerialVecEnv
 from reconmem.envs.wrappers.stagger import Stagger
 from reconmem.scripts.runs.config import RunConfig
+from reconmem.scripts.runs.environments import maker
 
 
 class Arena:
@@ -48,7 +49,7 @@ class Arena:
 
     def _own(self, count: int) -> list[gym.Env[Any, Any]]:
         while len(self.copies) < count:
-            self.copies.append(make_env(self.config.env, **self.config.env_kwargs))
+            self.copies.append(make_env(maker(self.config.env, self.config.wrappers), **self.config.env_kwargs))
         return self.copies[:count]
 
     def close(self) -> None:

@@ -7,44 +7,14 @@ from typing import Any
 import numpy as np
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.logger import TensorBoardOutputFormat
-from torch.utils.tensorboard import SummaryWriter
 
 from reconmem.agents.ppo import MemoryPPO
 from reconmem.scripts.console import console
 from reconmem.scripts.runs.config import RunConfig
 from reconmem.scripts.runs.folder import RunFolder
+from reconmem.scripts.runs.logs import RunLogs
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
-
-
-class ContinuedEvents(TensorBoardOutputFormat):
-    """Drops whatever a killed run logged after its last checkpoint, so the curve carries on without a loop.
-
-    It holds back what is logged until `release`.
-    """
-
-    def __init__(self, folder: RunFolder, step: int) -> None:
-        self.folder, self.step = folder, step
-        self.held: list[tuple[dict[str, Any], dict[str, tuple[str, ...]], int]] = []
-        self.is_released = self._is_closed = False
-
-    def release(self) -> None:
-        self.is_released = True
-        while self.held:
-            self.write(*self.held.pop(0))
-
-    def write(self, key_values: dict[str, Any], key_excluded: dict[str, tuple[str, ...]], step: int = 0) -> None:
-        if not self.is_released:
-            self.held.append((dict(key_values), dict(key_excluded), step))
-            return
-        if not hasattr(self, "writer"):
-            self.writer = SummaryWriter(str(self.folder.path), purge_step=self.step + 1)
-        super().write(key_values, key_excluded, step)
-
-    def close(self) -> None:
-        if hasattr(self, "writer"):
-            super().close()
 
 
 class RunCallback(BaseCallback):
@@ -64,19 +34,19 @@ class Checkpoints(RunCallback):
     def __init__(self, model: MemoryPPO, config: RunConfig, folder: RunFolder, saved: RunConfig | None) -> None:
         super().__init__()
         self.model, self.config, self.folder, self.saved = model, config, folder, saved
-        self.events = ContinuedEvents(folder, model.num_timesteps)
+        self.logs = RunLogs(folder.path, config, model.num_timesteps)
         self.first_step = model.num_timesteps
         self.due = time.monotonic() + config.checkpoint_seconds if model.num_timesteps else 0.0
-        self.is_env_untried = bool(saved and (saved.env_kwargs, saved.easier) != (config.env_kwargs, config.easier))
+        self.is_env_untried = bool(saved and (saved.task, saved.easier) != (config.task, config.easier))
         self.is_adopted = self.interrupted = False
         self._handlers: dict[signal.Signals, Any] = {}
 
     def adopt_config(self) -> None:
         if not self.is_adopted:
-            if self.saved and self.saved.env_kwargs != self.config.env_kwargs:
+            if self.saved and self.saved.task != self.config.task:
                 self.folder.retire_best()
             self.folder.write_config(self.config)
-            self.events.release()
+            self.logs.release()
             self.is_adopted = True
 
     def save(self) -> None:

@@ -1,30 +1,28 @@
 """A run's whole configuration, as TOML."""
 
 import dataclasses
-import fnmatch
-import functools
 import math
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from importlib import resources
-from importlib.resources.abc import Traversable
 from pathlib import Path
-from typing import Any, get_args
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 import tomli_w
 import tyro
 
 from reconmem.agents.settings import AgentSettings, PPOSettings
 from reconmem.agents.settings.effects import foreign_settings
-from reconmem.agents.settings.keywords import unknown_setting
-from reconmem.errors import InputError, check_range
+from reconmem.agents.settings.network import checked_names
+from reconmem.agents.settings.removed import unknown_setting
+from reconmem.errors import InputError, check_range, check_tables
 from reconmem.scripts.runs import migrations
 
 DEFAULT_ENV = "reconmem/CuedRecall-v0"
-PRESETS = resources.files("reconmem.scripts") / "presets.toml"
 MAX_CONFIG_BYTES = 2**20
 NONE = "None"  # as on the command line, since TOML has no such value
+WrapperEntry = str | dict[str, dict[str, Any]]  # "module.Class", or a table from that to its keywords
+LogFormat = Literal["csv", "json"]
 
 
 @dataclass(frozen=True)
@@ -33,9 +31,10 @@ class RunOptions:
 
     env: tyro.conf.Suppress[str] = DEFAULT_ENV
     env_kwargs: tyro.conf.Suppress[dict[str, Any]] = field(default_factory=dict)
-    easier: tyro.conf.Suppress[list[dict[str, Any]]] = field(default_factory=list)  # mixed into training alone
+    easier: tyro.conf.Suppress[list[dict[str, Any]] | None] = None  # for training; by default, those on offer
+    wrappers: tyro.conf.Suppress[list[WrapperEntry]] = field(default_factory=list)
     agent: str = "reconstructive"
-    """reconstructive, ntm, ntm1, lstm or mlp."""
+    """reconstructive, ntm, ntm1, lstm, gru, transformer or mlp."""
     steps: int | None = None
     """Environment steps in the whole run. With no limit, it ends when it is solved or no longer improving."""
     minutes: float | None = None
@@ -47,8 +46,12 @@ class RunOptions:
     """auto, cpu or cuda."""
     threads: int = 1
     """CPU threads for torch."""
+    env_processes: int = 0
+    """Step the copies of a slow environment in this many processes."""
+    log: tuple[LogFormat, ...] = ()
+    """Also write the curves to progress.csv or progress.json."""
     eval_every: int = 25_000
-    """Steps between evaluations. Long episodes stretch it, so that evaluating stays a small part of the run."""
+    """Steps between evaluations. Long episodes stretch it."""
     eval_episodes: int = 100
     """Episodes in each evaluation, or as many as training has had time for. With 0, there are none."""
     checkpoint_seconds: float = 30.0
@@ -64,8 +67,14 @@ class RunConfig(RunOptions):
         for name, kind in (("env", str), ("agent", str), ("device", str), ("env_kwargs", dict)):
             if not isinstance(getattr(self, name), kind):
                 raise InputError(f"{name} must be {'text' if kind is str else 'a table'}, not {getattr(self, name)!r}")
-        if not (isinstance(self.easier, list) and all(isinstance(options, dict) for options in self.easier)):
-            raise InputError(f"easier must be a list of tables of the environment's options, not {self.easier!r}")
+        if self.easier is not None:
+            check_tables("easier", self.easier)
+        if not (isinstance(self.wrappers, list) and all(map(_is_wrapper, self.wrappers))):
+            raise InputError(
+                f'wrappers must list "module.Class" or {{ "module.Class" = {{ keyword = 1 }} }}, not {self.wrappers!r}'
+            )
+        object.__setattr__(self, "log", checked_names("log", "log format", self.log, get_args(LogFormat)))
+        check_range("env_processes", self.env_processes, 0, 1024, whole=True)
         if self.steps is not None:
             check_range("steps", self.steps, 1, whole=True)
         if self.minutes is not None:
@@ -83,6 +92,11 @@ class RunConfig(RunOptions):
         """The registered id, without any `module:`."""
         return self.env.rpartition(":")[2]
 
+    @property
+    def task(self) -> tuple[Any, ...]:
+        """What a resumed run may change about its environment."""
+        return self.env_kwargs, self.wrappers
+
     def to_toml(self) -> str:
         def spelled(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
             return {name: NONE if value is None else value for name, value in pairs}
@@ -91,6 +105,10 @@ class RunConfig(RunOptions):
             return tomli_w.dumps({"version": migrations.VERSION, **dataclasses.asdict(self, dict_factory=spelled)})
         except TypeError as error:
             raise InputError(f"env_kwargs must be numbers, text, true, false, lists or tables: {error}") from error
+
+
+def _is_wrapper(entry: Any) -> bool:
+    return isinstance(entry, str) or (isinstance(entry, dict) and [*map(type, entry.values())] == [dict])
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -115,33 +133,20 @@ def read_config(path: Path, version: int | None = None) -> dict[str, Any]:
 
 def from_toml(value: Any, annotation: Any) -> Any:
     """Read "None" and 1e5 as what they stand for, where a value of the type `annotation` is wanted."""
+    annotation = get_args(annotation)[0] if get_origin(annotation) is Annotated else annotation
     kinds = (annotation, *get_args(annotation))
     if value == NONE and type(None) in kinds:
         return None
     return int(value) if isinstance(value, float) and value.is_integer() and int in kinds else value
 
 
-def matching_tables(presets: Traversable, name: str) -> list[dict[str, Any]]:
-    """Those of a TOML file whose headings, which are patterns, match `name`."""
-    tables = tomllib.loads(presets.read_text("utf-8"))
-    return [values for pattern, values in tables.items() if fnmatch.fnmatchcase(name, pattern)]
-
-
-def preset(env_id: str, options: Iterable[str] = ()) -> RunConfig:
-    """The defaults for an environment: every table in presets.toml whose pattern matches its id, in order.
-
-    With a `folder` among its options it is another task, and " with a folder" follows the id.
-    """
-    config = RunConfig(env=env_id)
-    task = config.env_name + " with a folder" * (config.env_name.startswith("reconmem/") and "folder" in options)
-    return functools.reduce(updated, matching_tables(PRESETS, task), config)
-
-
-def inherited(config: RunConfig) -> list[str]:
-    """The settings that have their preset's values. The user did not ask for those, so they need have no effect."""
-    base = preset(config.env, config.env_kwargs)
-    own = vars(config.network) | vars(config.training)
-    return [name for name, value in (vars(base.network) | vars(base.training)).items() if own[name] == value]
+def flattened(config: dict[str, Any]) -> dict[str, Any]:
+    """Each setting by its own name, and each of the environment's options as `env_kwargs.NAME`."""
+    tables = ("network", "training", "env_kwargs")
+    options = {f"env_kwargs.{name}": value for name, value in config["env_kwargs"].items()}
+    return (
+        {name: config[name] for name in config if name not in tables} | config["network"] | config["training"] | options
+    )
 
 
 def for_agent(values: dict[str, Any], agent: str) -> dict[str, Any]:

@@ -2,10 +2,11 @@
 
 import math
 
-from reconmem.envs.factory import find_spec
+from reconmem.envs.maker import find_spec
 from reconmem.scripts.runs.config import RunConfig
 
 LEAST_PATIENCE, MOST_PATIENCE = 100_000, 1_000_000  # steps without improvement, by what is left to learn
+DIP_PATIENCE = 3  # times as long
 
 
 class Ending:
@@ -29,6 +30,8 @@ class Ending:
         if mean_return > self.record + error:
             self.record, self.record_step = mean_return, step
         patience = max(LEAST_PATIENCE, MOST_PATIENCE * stake**2, self.record_step - self.first_step)
+        if mean_return < self.record - 3 * error:  # greedy play can dip for a while, and should not end there
+            patience *= DIP_PATIENCE
         if self.solved_in_a_row >= 2:  # one evaluation can be lucky
             self.reason = f"Solved: two evaluations in a row reached {self.solved_at:g}."
         elif self.is_open_ended and step - self.record_step >= patience:

@@ -1,6 +1,5 @@
 """A run's folder: `config.toml`, `model.zip`, `best.zip` and TensorBoard events."""
 
-import importlib.util
 import itertools
 import re
 from collections.abc import Iterator
@@ -10,12 +9,9 @@ from pathlib import Path
 import filelock
 
 from reconmem.archive import atomic_write
-from reconmem.envs.factory import search_working_directory
 from reconmem.errors import InputError
 from reconmem.scripts.console import console
 from reconmem.scripts.runs.config import RunConfig, read_config, updated
-
-TRUSTED_PACKAGES = ("reconmem", "minigrid", "popgym", "gymnasium")
 
 
 class RunFolder:
@@ -77,23 +73,3 @@ class RunFolder:
                 path.unlink(missing_ok=True)
             if not keep_folder:
                 self.path.rmdir()
-
-
-def trusted(env_id: str) -> str:
-    """Pass an id that came from a file only if importing its module is what the user expects."""
-    module = env_id.rpartition(":")[0]
-    package, _, inner = module.partition(".")
-    if not module or (package in TRUSTED_PACKAGES and inner.partition(".")[0] in ("", "envs")) or _is_local(package):
-        return env_id
-    raise InputError(
-        f"the run's environment {env_id!r} needs a module that is not in the working directory: "
-        "if you trust it, name it with --env"
-    )
-
-
-def _is_local(package: str) -> bool:
-    """Whether the import would find the working directory's own file or folder, and not a namesake."""
-    search_working_directory()
-    spec = importlib.util.find_spec(package) if package.replace("-", "_").isidentifier() else None
-    places = (spec.submodule_search_locations or [spec.origin or ""]) if spec else []
-    return bool(places) and all(Path(place).is_absolute() and Path(place).parent == Path.cwd() for place in places)

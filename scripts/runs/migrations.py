@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from reconmem.agents.checkpoints.migrations import settings_from_format_4, settings_from_format_5
+from reconmem.agents.settings import migrations as formats
 from reconmem.errors import InputError, check_range
 
 Values = dict[str, Any]
@@ -17,18 +17,19 @@ ALWAYS_IN_VERSION_1 = {  # every release wrote these, and nobody writes them all
 }
 
 
-def _from_version_1(values: Values) -> Values:
-    """Version 1 did not state its version, and left out the settings that were None."""
-    network, training = settings_from_format_4(dict(_table(values, "network")), dict(_table(values, "training")))
-    return {**VERSION_1_RUN, **values, "network": network, "training": training}
+def _step(migrate: Callable[[Values, Values], tuple[Values, Values]], unstated: Values) -> Callable[[Values], Values]:
+    def step(values: Values) -> Values:
+        network, training = migrate(dict(_table(values, "network")), dict(_table(values, "training")))
+        return {**unstated, **values, "network": network, "training": training}
+
+    return step
 
 
-def _from_version_2(values: Values) -> Values:
-    network, training = settings_from_format_5(dict(_table(values, "network")), dict(_table(values, "training")))
-    return {**values, "network": network, "training": training}
-
-
-STEPS: list[Callable[[Values], Values]] = [_from_version_1, _from_version_2]  # each leads from one version to the next
+STEPS = [  # each leads from one version to the next
+    _step(formats.settings_from_format_4, VERSION_1_RUN),  # it did not state its version, or any setting that was None
+    _step(formats.settings_from_format_5, {}),
+    _step(formats.settings_from_format_6, {}),
+]
 VERSION = len(STEPS) + 1
 
 

@@ -38,7 +38,7 @@ def check_changes_matter(saved: RunConfig, config: RunConfig, model: MemoryPPO) 
     for name in sorted(changed.keys() & PRETRAINING):
         raise InputError(f"the run's pre-training is over, so it keeps its {name}, which is {changed[name]!r}")
     kept = (vars(config.network) | vars(config.training)).keys() - changed
-    check_effects(model.agent_name, config.network, config.training, model.policy.agent.encoder, inherited=kept)
+    check_effects(model.agent_name, config.network, config.training, model.policy.agent.encoder, exempt=kept)
 
 
 def _identity(config: RunConfig) -> dict[str, Any]:

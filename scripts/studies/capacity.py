@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from reconmem.scripts.arguments.play import PlayArguments
 from reconmem.scripts.console import console, parse
-from reconmem.scripts.runs.trained import PlayArguments, open_run, score
+from reconmem.scripts.runs.trained import open_run, score
 from reconmem.scripts.studies.tables import figure, markdown, publish, save_figure
 from reconmem.scripts.studies.trials import MAIN, StudyArguments, Trial, default_task, finished
 

@@ -6,8 +6,8 @@ from statistics import mean
 import numpy as np
 
 from reconmem.errors import check_range
-from reconmem.memory.banks.consolidation import Consolidation
 from reconmem.memory.photos.memory import REFINEMENTS
+from reconmem.memory.settings import Consolidation
 from reconmem.scripts.console import console, parse
 from reconmem.scripts.studies import photographs as photos
 from reconmem.scripts.studies.photographs import CROWD, MATCHED_LAYER

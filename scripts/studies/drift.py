@@ -7,9 +7,9 @@ import numpy as np
 import torch
 
 from reconmem.errors import check_range
-from reconmem.memory.banks.consolidation import Consolidation
 from reconmem.memory.banks.fidelity import fidelity
 from reconmem.memory.photos.memory import FAITHFUL, REFINEMENTS, PhotoMemory
+from reconmem.memory.settings import Consolidation
 from reconmem.pictures import Pixels
 from reconmem.scripts.console import console, parse
 from reconmem.scripts.studies import photographs as photos

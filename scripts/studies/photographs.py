@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from reconmem.errors import InputError, check_range
-from reconmem.memory.banks.consolidation import Consolidation
 from reconmem.memory.photos.memory import FAITHFUL, PhotoMemory
+from reconmem.memory.settings import Consolidation
 from reconmem.pictures import Pixels, find_pictures, shifted_and_scaled, square
 
 JITTER = 0.25

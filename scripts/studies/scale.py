@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.progress import track
 
 from reconmem.errors import check_range
-from reconmem.memory.banks.consolidation import Consolidation
+from reconmem.memory.settings import Consolidation
 from reconmem.pictures import find_pictures, shifted_and_scaled, square
 from reconmem.scripts.console import parse
 from reconmem.scripts.studies.photographs import JITTER, PhotoArguments

@@ -18,13 +18,14 @@ from reconmem.archive import atomic_write
 from reconmem.envs.tasks.base import MemoryTask
 from reconmem.errors import InputError, check_range
 from reconmem.scripts import train
+from reconmem.scripts.arguments.play import PlayArguments
 from reconmem.scripts.console import console, one_line
 from reconmem.scripts.runs.config import read_config
 from reconmem.scripts.runs.folder import RunFolder
-from reconmem.scripts.runs.trained import PlayArguments, open_run, score
+from reconmem.scripts.runs.trained import open_run, score
 
 MAIN = "reconstructive"
-RIVALS = {  # options of `reconmem train`, on top of the task's preset
+RIVALS = {  # options of `reconmem train`
     "lstm": "--agent lstm --n-envs 64 --gradient-window {window} --batch-size {batch}",
     "without-look": "--without look",
     "without-working": "--without working --reconstructive-capacity 32",
@@ -42,7 +43,7 @@ class StudyArguments:
     only: str = "*"
     """Train only the runs whose names match this pattern, such as 'Chase-*'."""
     rival_minutes: float = 3.0
-    """Time for each agent other than `reconstructive`, which follows its preset. `place-keeping` gets triple."""
+    """Time for each agent other than `reconstructive`, which runs to its end. `place-keeping` gets triple."""
     episodes: int = 500
     """Episodes in each score."""
     config: Path | None = None

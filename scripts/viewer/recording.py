@@ -10,20 +10,22 @@ import torch
 from PIL import Image
 from stable_baselines3.common.vec_env import VecEnv
 from torch import Tensor
+from torch.distributions import Categorical
 
 from reconmem.agents import pictures
 from reconmem.agents.evaluation import Scorekeeper, abandon_games, lesioned_operations, seed_unseen_episodes
 from reconmem.agents.models.base import OPERATIONS, OUTPUT, Agent, ReadRecord, State, Thought
 from reconmem.agents.networks import head
 from reconmem.agents.networks.observations import Batch, check_finite
-from reconmem.agents.policy import MemoryPolicy
+from reconmem.agents.policy import Decision, MemoryPolicy
 from reconmem.agents.training import reports
 from reconmem.envs.tasks.base import MemoryTask
-from reconmem.envs.wrappers.adapters import flatten_observation, leaves
+from reconmem.envs.wrappers.adapters import WHOLE, flatten_observation, leaves
 
 LARGEST_SIDE = 256  # pixels of a kept picture
 LONGEST_TEXT = 500
-LONGEST_VECTOR = 24  # more values than this are not worth reading
+LONGEST_VECTOR = 24  # of a longer one, only the values that are not 0 are shown
+LIKELIEST_ACTIONS = 8
 
 
 @dataclass
@@ -42,6 +44,9 @@ class Step:
     phase: str
     banks: dict[str, list[int]]  # the steps that each bank remembers, oldest first
     ticks: list[Tick] = field(default_factory=list)
+    choices: list[tuple[str, float]] = field(default_factory=list)  # the likeliest actions, with their probabilities
+    spread: str = ""  # of a continuous action
+    value: float = 0.0
     action: str = ""
     reward: float = 0.0
 
@@ -64,13 +69,20 @@ class Witness(gym.Wrapper[Any, Any, Any, Any]):
         return self.last_observation, self.last_reward, terminated, truncated, self.last_info
 
     def caption(self) -> str:
-        if isinstance(self.unwrapped, MemoryTask) and (words := self.unwrapped.caption(self.last_observation)):
+        task = self._task("observation_space")
+        if task and (words := task.caption(self.last_observation)):
             return words
-        short = ((name, part) for name, part in leaves(self.last_observation) if np.size(part) <= LONGEST_VECTOR)
-        return "; ".join(f"{name}: {_as_text(part)}" for name, part in short)[:LONGEST_TEXT]
+        parts = ((name, _summary(part)) for name, part in leaves(self.last_observation))
+        return "; ".join(text if name == WHOLE else f"{name}: {text}" for name, text in parts if text)[:LONGEST_TEXT]
 
     def name_action(self, action: Any) -> str:
-        return self.unwrapped.action_names[action] if isinstance(self.unwrapped, MemoryTask) else _as_text(action)
+        task = self._task("action_space")
+        return task.action_names[action] if task else _as_text(action)
+
+    def _task(self, space: str) -> MemoryTask | None:
+        """One of ours, unless a wrapper has changed that space."""
+        task = self.unwrapped
+        return task if isinstance(task, MemoryTask) and getattr(self, space) is getattr(task, space) else None
 
 
 def record(
@@ -110,8 +122,9 @@ def _play(
         reads: reports.TimedReads = []
         with reports.recording_reads(policy.agent, time, reads):
             situation = policy.perceive(seen[-1], elapsed, rewards, state)
-            actions, thought, state = policy.act(situation, state, deterministic, generator)
-        step.ticks = _ticks(policy, thought, [read for _, read in reads], seen)
+            actions, decision, state = policy.act(situation, state, deterministic, generator)
+        step.ticks = _ticks(policy, decision.thought, [read for _, read in reads], seen)
+        _describe_decision(step, decision, policy, witness)
         observation, rewards, dones, infos = env.step(actions)
         keeper.note(rewards, dones, infos)
         elapsed = np.where(dones, 0, elapsed + 1)
@@ -122,6 +135,22 @@ def _play(
     ending = "ended" if success is None else "success" if success else "failure"
     ending = f"cut short after {max_steps:,} steps" if game.is_cut_short else ending
     return Episode(steps, f"{ending}, return {game.total:.3g}")
+
+
+def _describe_decision(step: Step, decision: Decision, policy: MemoryPolicy, witness: Witness) -> None:
+    step.value, distribution = decision.value.item(), policy.actions.distribution(decision.distribution[0])
+    if not isinstance(distribution, Categorical):  # in the environment's units
+        mean, deviation = distribution.mean, distribution.stddev.detach()
+        low, high = map(_as_text, policy.actions.to_env(torch.stack([mean - deviation, mean + deviation])))
+        step.spread = f"Within a deviation: from {low} to {high}"[:LONGEST_TEXT]
+    elif distribution.probs.dim() == 1:
+        shares, actions = (each[:LIKELIEST_ACTIONS] for each in distribution.probs.sort(descending=True, stable=True))
+        names = map(witness.name_action, policy.actions.to_env(actions.unsqueeze(1)))
+        step.choices = list(zip(names, shares.tolist(), strict=True))
+    else:  # independent choices, each with its likeliest value
+        shares, actions = distribution.probs.max(1)
+        values = policy.actions.to_env(actions.unsqueeze(0)).ravel()[:LONGEST_VECTOR]
+        step.choices = [(f"part {part}: {value}", shares[part].item()) for part, value in enumerate(values)]
 
 
 def _picture(policy: MemoryPolicy, witness: Witness, observation: Batch) -> Image.Image | None:
@@ -147,7 +176,7 @@ def _ticks(policy: MemoryPolicy, thought: Thought, reads: list[ReadRecord], seen
 def _describe_read(tick: Tick, read: ReadRecord, policy: MemoryPolicy, seen: list[Batch]) -> None:
     if read.weights is not None and read.ages is not None:
         oldest_first = read.ages[0].argsort(descending=True)[: read.ages[0].count_nonzero()]
-        tick.weights = read.weights[0][:, oldest_first].tolist()
+        tick.weights = read.weights[0][:, oldest_first].double().round(decimals=4).tolist()
     (age,) = read.best_ages()
     if read.code is not None and age is not None and policy.reader.spatial:
         tick.source = len(seen) - 1 - age
@@ -165,3 +194,12 @@ def _as_image(pixels: Any) -> Image.Image:
 
 def _as_text(value: Any) -> str:
     return value if isinstance(value, str) else " ".join(f"{each:.4g}" for each in np.ravel(value).astype(float))
+
+
+def _summary(part: Any) -> str:
+    """Nothing, for a picture."""
+    if np.size(part) <= LONGEST_VECTOR:
+        return _as_text(part)
+    if np.ndim(part) > 1:
+        return ""
+    return " ".join(f"[{index}]={float(part[index]):.4g}" for index in np.flatnonzero(part)[:LONGEST_TEXT]) or "all 0"

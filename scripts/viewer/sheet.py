@@ -41,13 +41,19 @@ def check_replaceable(path: Path) -> None:
         raise InputError(f"{path} exists and is not a sheet: choose another --out")
 
 
-def write(path: Path, rows: Sequence[Row]) -> None:
+def write(path: Path, rows: Sequence[Row], query: Pixels | None = None) -> None:
+    """The `query`, if the rows were found by one, stands above them."""
     from matplotlib.figure import Figure  # here, or every command would wait for it at start-up
 
-    figure = Figure((4 * PANEL_INCHES, 1.1 * PANEL_INCHES * len(rows)), layout="constrained")
-    for panels, (name, original, one_pass, refined, deleted) in zip(
-        figure.subplots(len(rows), 4, squeeze=False), rows, strict=True
-    ):
+    height = len(rows) + (query is not None)
+    figure = Figure((4 * PANEL_INCHES, 1.1 * PANEL_INCHES * height), layout="constrained")
+    grid = figure.subplots(height, 4, squeeze=False)
+    if query is not None:
+        for axes in grid[0]:
+            axes.set_axis_off()
+        grid[0, 0].imshow(query)
+        grid[0, 0].set_title("query", fontsize=8)
+    for panels, (name, original, one_pass, refined, deleted) in zip(grid[height - len(rows) :], rows, strict=True):
         original = np.full_like(refined.picture, 255) if original is None else original
         key = (original * (0.15 + 0.85 * refined.attention[..., None] / 255)).astype(np.uint8)
         titles = (

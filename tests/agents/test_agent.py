@@ -39,15 +39,16 @@ def test_a_steps_probability_covers_its_ticks_up_to_the_output():
 
 def test_the_heads_regularisers():
     thought = Thought(None, None, torch.tensor([[OUTPUT]]), torch.tensor([[[1 / 8, 1 / 8, 1 / 4, 1 / 2]]]).log(), None)
-    assert head.divergence(thought).item() == pytest.approx(0.25 * math.log(2))  # from an even prior
+    assert head.divergence(thought).flatten().tolist() == pytest.approx([0.25 * math.log(2)] * 2)  # from an even prior
     assert head.reluctance(thought).item() == pytest.approx(math.log(2))
 
 
-def test_an_untrained_head_makes_each_offered_read_once():
-    untrained = head.Head(2, offered=[WORKING, RECONSTRUCTIVE], starts_at_prior=True)
+@pytest.mark.parametrize(("is_eager", "second"), [(True, RECONSTRUCTIVE), (False, OUTPUT)])
+def test_an_untrained_head_leans_to_one_read_and_never_to_a_repeat(is_eager, second):
+    untrained = head.Head(2, offered=[WORKING, RECONSTRUCTIVE], starts_at_prior=True, is_eager=is_eager)
     has_run = torch.tensor([[0, 0, 0, 0], [0, 1, 0, 0], [0, 1, 1, 0]]).bool()
     logits, prior = untrained(torch.randn(3, 2), has_run)
-    assert head.likeliest(0, logits).tolist() == [WORKING, RECONSTRUCTIVE, OUTPUT]
+    assert head.likeliest(0, logits).tolist() == [WORKING, second, OUTPUT]
     assert not logits.softmax(1)[:, LOOK].any()
     assert torch.equal(logits, prior)
 

@@ -180,3 +180,32 @@ def test_an_extractor_leaves_only_the_working_read_and_says_so():
 def test_a_bad_extractor_is_refused(network, message):
     with pytest.raises(InputError, match=message):
         tiny(Noise(LARGE), policy_kwargs=network)
+
+
+class Residual(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.filters = nn.Conv2d(3, 3, 3, padding=1)
+
+    def forward(self, pictures):
+        self.seen = pictures
+        return (pictures + self.filters(pictures).tanh()).mean(2)
+
+
+@pytest.mark.parametrize("encoder", [Residual, Residual(), nn.Sequential(Residual(), nn.GELU())], ids=type)
+def test_any_module_is_an_encoder_of_the_pictures_and_is_passed_again_to_load(encoder):
+    env = Noise(spaces.Dict(image=LARGE, word=spaces.Discrete(3)))
+    with pytest.warns(UserWarning, match="the look and reconstructive read are off"):
+        model = tiny(env, policy_kwargs={"encoder": encoder})
+    assert model.policy.agent.encoder.embedding_size == 3 * 60 + 3
+    assert {name.split(".")[-2] for name in moved(model)} == {"filters"}
+    model.save("model")
+    with pytest.raises(InputError, match="which is code: pass encoder to load"):
+        MemoryPPO.load("model")
+    assert play(MemoryPPO.load("model", policy_kwargs={"encoder": encoder}), env) == play(model, env)
+
+
+def test_such_a_module_gets_pixels_from_0_to_1_with_channels_first():
+    model, picture = tiny(Noise(LARGE), "lstm", {"encoder": Residual}), LARGE.sample()
+    model.predict(picture)
+    assert_close(model.policy.reader.extractor.module.seen[0], torch.tensor(picture).permute(2, 0, 1) / 255)

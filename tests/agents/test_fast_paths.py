@@ -15,7 +15,7 @@ from reconmem.agents.trees import tree_map
 from reconmem.memory.banks.eviction import Oldest
 
 
-@pytest.mark.parametrize("name", ["lstm", "mlp"])
+@pytest.mark.parametrize("name", ["lstm", "gru", "mlp"])
 @pytest.mark.parametrize("start_rate", [0, 0.3, 1])
 @pytest.mark.parametrize("time", [1, 9])
 def test_a_whole_sequence_at_once_has_the_values_and_gradients_of_single_steps(name, start_rate, time):
@@ -96,3 +96,17 @@ def test_choices_of_one_size_need_no_padding():
     outputs, no_mask = torch.randn(4, 8), torch.zeros(4, 0, dtype=torch.bool)
     padded = Choices(spaces.MultiDiscrete([3, 3, 2])).parametrise(outputs, no_mask)
     assert_close(Choices(spaces.MultiDiscrete([3, 3])).parametrise(outputs[:, :6], no_mask), padded[:, :2])
+
+
+def test_the_transformer_cannot_see_an_earlier_episode_and_attends_to_its_own():
+    model = tiny(Noise(), "transformer", {"layers": 2}).learn(32)
+
+    def value(first, starts_again):
+        state = None
+        for observation, start in ((first, True), (0, starts_again), (0, False), (0, False)):
+            step = model.assess([observation] * 3, state, [start], deterministic=True)
+            state = step.state._replace(action=0 * step.state.action)
+        return step.value
+
+    assert value(1, starts_again=True) == value(-1, starts_again=True)
+    assert value(1, starts_again=False) != value(-1, starts_again=False)

@@ -138,7 +138,7 @@ def test_several_task_networks_with_feedback_learn_a_maze():
         ("lstm", {"persistent": True}, "persistent needs"),
         ("reconstructive", {"eviction": "LRU"}, "the nearest is 'lru'"),
         ("reconstructive", {"encoder": "resnet"}, "the nearest is 'resnet18'"),
-        ("reconstructive", {"weights": "file"}, "needs the encoder resnet18 or vgg16"),
+        ("reconstructive", {"weights": "file"}, "needs a pretrained encoder"),
         ("reconstructive", {"bits": 16}, "from 2 to 8, or 32"),
         ("reconstructive", {"key_layers": [9]}, "layer must be a whole number from 0 to 3"),
     ],

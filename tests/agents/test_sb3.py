@@ -11,7 +11,7 @@ from stable_baselines3.common.callbacks import BaseCallback, CheckpointCallback,
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecFrameStack, VecNormalize
-from toys import Counter, Noise, events, play, same_weights, tiny, vectorised
+from toys import Counter, Noise, collected, events, play, same_weights, tiny, vectorised
 
 from reconmem import MemoryPPO, make_env, make_vec_env
 from reconmem.scripts.cli import dispatch
@@ -160,3 +160,27 @@ def test_eval_applies_the_saved_normalisation_and_reports_raw_returns(capsys, mo
     dispatch(["eval", "model.zip", "--env", "Counter-v0", "--episodes", "1"])
     assert seen == env.normalize_obs(np.float32([[0], [1]])).ravel().tolist()
     assert "Mean return   2.000" in capsys.readouterr().out
+
+
+def test_an_assessment_holds_what_training_saw_on_the_same_steps():
+    model = tiny(Noise(length=8), n_steps=8).learn(32)
+    model._collector.withheld[:] = False
+    rollout, state, reward = collected(model), None, 0
+    for time, batch in enumerate(rollout.observations):
+        step = model.assess(batch["observation"][0], state, deterministic=True, reward=reward)
+        assert step.value == pytest.approx(rollout.steps.value[time, 0].item(), abs=1e-5)
+        assert (
+            step.action
+            == step.distribution.probs.argmax()
+            == model.predict(batch["observation"][0], state, None, True, reward)[0]
+        )
+        assert step.operations in (["working", "output"], ["output"])
+        state, reward = (
+            model.policy.feed_back(rollout.steps.actions[time], step.state),
+            rollout.steps.reward[time].item(),
+        )
+
+
+def test_an_assessment_of_a_batch_of_continuous_actions():
+    step = tiny(Noise(action_space=gym.spaces.Box(-1, 1, (2,))), "lstm").assess(np.zeros((4, 3)))
+    assert (step.distribution.mean.shape, step.value.shape, step.operations) == ((4, 2), (4,), [["output"]] * 4)

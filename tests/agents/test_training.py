@@ -336,7 +336,7 @@ def test_a_rollout_is_whole_windows():
         ("CuedRecall", "reconstructive", {"without": ["reconstructive"], "recalled": 1}, {}, "recalled .* `without`"),
         ("CuedRecall", "lstm", {"key": "dense"}, {}, "key .* the agent reconstructive"),
         ("TMaze", "reconstructive", {"ntm_rows": 4}, {}, "ntm_rows .* the agent ntm or ntm1"),
-        ("TMaze", "reconstructive", {"keeps_motion": True}, {}, "keeps_motion .* a picture"),
+        ("TMaze", "reconstructive", {"keeps_layout": True}, {}, "keeps_layout .* a picture"),
         ("TMaze", "reconstructive", {}, {"pretrain_updates": 9}, "pretrain_updates .* a learned encoder"),
         ("TMaze", "mlp", {}, {"operation_cost": 1}, "operation_cost .* the agent reconstructive"),
     ],

@@ -102,7 +102,7 @@ def test_a_folder_that_will_not_do_is_named(task, options, message):
         make_env(f"reconmem/{task}-v0", **options)
 
 
-def test_a_folder_brings_its_own_preset_and_the_agent_plays_another_folder(reconmem):
+def test_photographs_get_a_pretrained_encoder_and_the_agent_plays_another_folder(reconmem):
     options = ["--env-kwargs", f"folder={mst_folder()}", "objects=5", "questions=3", "size=36", "--steps", "16"]
     reconmem("train", "reconmem/Recognition-v0", "--out", "run", "--eval-episodes", "0", *TINY_OPTIONS, *options)
     assert MemoryPPO.load("run/model").agent_settings.encoder == "resnet18"

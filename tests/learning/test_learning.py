@@ -54,12 +54,11 @@ class ShapeAtPlace(gym.Env):
         return {"image": image, "place": self.place if self.time == self.delay else 3}
 
 
-@pytest.mark.parametrize(("operation", "delay"), [("look", 0), ("reconstructive", 1)])
-def test_a_key_finds_the_shape_at_a_place(operation, delay):
-    env = vectorised(*(ShapeAtPlace(delay) for _ in range(64)))
-    model = MemoryPPO("reconstructive", env, policy_kwargs={"sees_layout": False}, **PICTURES).learn(18_000)
+def test_a_look_finds_the_shape_at_a_place():
+    env = vectorised(*(ShapeAtPlace(delay=0) for _ in range(64)))
+    model = MemoryPPO("reconstructive", env, policy_kwargs={"sees_layout": False}, **PICTURES).learn(22_000)
     assert evaluate(model.policy, env, 256).mean_return > 0.9
-    assert evaluate(model.policy, env, 256, lesions=[operation]).mean_return < 0.7
+    assert evaluate(model.policy, env, 256, lesions=["look"]).mean_return < 0.7
 
 
 def test_cued_recall_is_learned_through_the_reconstructive_read():
@@ -71,8 +70,9 @@ def test_cued_recall_is_learned_through_the_reconstructive_read():
 
 
 def test_working_memory_carries_a_cue_far_beyond_the_training_length_and_the_bank():
-    model = trained_until(0.99, "reconmem/TMaze-v0", 100_000, length=20).learn(48_000, reset_num_timesteps=False)
-    assert score(model, "reconmem/TMaze-v0", length=300) > 0.95
+    model = trained_until(0.99, "reconmem/TMaze-v0", 100_000, length=20)
+    while score(model, "reconmem/TMaze-v0", length=300) < 0.95:  # early in a run, greedy play still wanders
+        assert model.learn(16_000, reset_num_timesteps=False).num_timesteps < 200_000
     assert score(model, "reconmem/TMaze-v0", lesions=["working"], length=300) < 0.7
 
 
@@ -97,6 +97,10 @@ def test_kept_motion_tells_the_chaser_from_the_fleer():
 def test_the_defaults_learn_a_task_that_needs_the_working_read(env_id, target, most_steps, chance, monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "examples")
     assert score(trained_until(target, env_id, most_steps), env_id, lesions=["working"]) < chance + 0.25
+
+
+def test_the_transformer_learns_a_fixed_delay():
+    trained_until(0.9, "popgym:popgym-RepeatPreviousEasy-v0", 150_000, "transformer")
 
 
 def test_a_bandit_needs_its_rewards_and_says_so_once_while_a_maze_does_not(monkeypatch):

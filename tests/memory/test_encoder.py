@@ -151,3 +151,9 @@ def test_pretraining_learns_the_labels_on_offer():
     labelled = Labelled(inputs, (inputs[0][:, :2] > 0).float())
     losses = pretrain(Encoder.for_shapes([(6,)]), inputs, labelled, updates=150, generator=generator)
     assert losses["classification"] < 0.2
+
+
+def test_a_tie_in_a_pooling_goes_to_the_first_place_however_it_is_rounded():
+    layer = ConvLayer((1, 4, 4), 3, pools=True)
+    layer.break_ties()
+    assert torch.equal(layer(1e-6 * torch.randn(1, 1, 4, 4))[1].flatten(2), layer.corners("cpu").expand(1, 3, 4))

@@ -9,14 +9,16 @@ from torch.testing import assert_close
 
 from reconmem.errors import InputError
 from reconmem.memory.banks.addressing import Addressing, Prior
-from reconmem.memory.banks.consolidation import Consolidation, compress, decompress, restore
+from reconmem.memory.banks.consolidation import compress, consolidated, decompress, restore, summarise
 from reconmem.memory.banks.fidelity import fidelity
 from reconmem.memory.banks.imagination import compose
 from reconmem.memory.banks.reconstructive import Mechanisms, ReconstructiveMemory
+from reconmem.memory.banks.salience import Salience
 from reconmem.memory.encoders.encoder import Branch, Encoder, Trace
 from reconmem.memory.encoders.keys import CachedKey, DenseKey, FactorisedKey
 from reconmem.memory.encoders.layers import ConvLayer, DenseLayer
 from reconmem.memory.encoders.training import train_further
+from reconmem.memory.settings import Consolidation
 
 ROW = torch.tensor([0])
 
@@ -185,14 +187,14 @@ def test_further_training_changes_the_recall_of_an_old_trace_for_the_better():
 )
 def test_sparsifying_and_quantising_by_hand(consolidation, expected):
     trace = Trace(torch.tensor([[5, 4, 6, 11, 2.4]]), torch.zeros(1, 0, dtype=torch.int32))
-    close(consolidation(identity_encoder(5), trace).units, expected)
+    close(consolidated(consolidation, identity_encoder(5), trace).units, expected)
 
 
 @pytest.mark.parametrize("distil", [False, True])
 def test_without_sparsifying_or_quantising_nothing_is_lost(distil):
     encoder = Encoder.for_shapes([(3, 13, 25), (5,)]).requires_grad_(False)
     trace = encoder([torch.rand(2, 3, 13, 25), torch.rand(2, 5)]).trace
-    summaries = Consolidation(distil=distil).summarise(encoder, trace)
+    summaries = summarise(Consolidation(distil=distil), encoder, trace)
     assert [summary is not None for summary in summaries] == [True, not distil, not distil, True, not distil]
     assert_close(restore(encoder, summaries), trace)
 
@@ -201,7 +203,7 @@ def test_compression_is_exact_and_each_means_saves_room():
     encoder, sizes = picture_encoder(), []
     trace = encoder([torch.rand(1, 3, 24, 24)]).trace
     for settings in ((), (1, 4), (0.1, 4), (0.1, 4, True)):
-        summaries = Consolidation(*settings).summarise(encoder, trace)
+        summaries = summarise(Consolidation(*settings), encoder, trace)
         packed = [summary and compress(summary) for summary in summaries]
         layers = zip(packed, encoder.layers, strict=True)
         assert_close([data if data is None else decompress(data, layer, "cpu") for data, layer in layers], summaries)
@@ -218,3 +220,9 @@ def test_a_factorised_key_finds_the_place_above_each_unit_of_an_odd_picture():
     lower = ConvLayer((1, 1, 10), 1, pools=True)
     keys = FactorisedKey(Encoder([Branch((1, 1, 10), [lower, ConvLayer(lower.shape, 1, pools=True)])]))
     assert keys.place_of_unit.tolist() == [0, 0, 1, 1, 2, 0, 1, 2]
+
+
+def test_salience_favours_detail_by_a_power_and_leaves_a_free_slot_out():
+    weights = Salience()(torch.tensor([[0.5, 0.5, 0], [0, 0, 0]]), torch.tensor([[1, 0.25, 9], [0, 0, 0]]))
+    ratio = (0.27 / 1.02) ** 1.5
+    close(weights, [[1 / (1 + ratio), ratio / (1 + ratio), 0], [0, 0, 0]])

@@ -18,8 +18,10 @@ from PIL import Image
 from simulator import ID, LIVES_ID, Simulator
 from toys import ROOT, TINY, TINY_NETWORK
 
+from reconmem import MemoryPPO
 from reconmem.scripts import bench
-from reconmem.scripts.benchmark import job, report, workers
+from reconmem.scripts.benchmark import job, report, statistics, workers
+from reconmem.scripts.runs.config import RunConfig
 
 QUICK = ["--out", "bench", "--config", "tiny.toml", "--steps", "32", "--episodes", "2", "--max-steps", "5"]
 COMMAND = [sys.executable, "-m", "reconmem.scripts.cli", "bench"]
@@ -65,7 +67,8 @@ def results():
 def run(agent, seed, speed, returns):
     curve = [{"steps": 100 * at, "seconds": 10 * at, "mean_return": each} for at, each in enumerate(returns, 1)]
     figures = {"sampled_return": 0, "success_rate": None, "steps_per_second": speed, "peak_mib": 300}
-    return {"env": "module:Env-v0", "agent": agent, "seed": seed, "curve": curve, **curve[-1], **figures}
+    config = RunConfig(env="module:Env-v0", agent=agent, seed=seed)
+    return {**job.Job(config, {}, 1, 1).identity, "curve": curve, **curve[-1], **figures}
 
 
 def test_the_bootstrap_interval():
@@ -108,6 +111,36 @@ def test_finished_runs_are_reused_only_with_the_same_settings(reconmem, ran):
         reconmem("bench", *MAZE, *QUICK, "--agents", "mlp", *options)
     assert [(each.config.seed, each.config.env_kwargs["length"]) for each in ran] == [(0, 1), (1, 1), (1, 2)]
     assert len(list(Path("bench/runs").iterdir())) == 3
+
+
+def test_a_sweep_has_a_row_for_each_setting_that_an_agent_has(reconmem, ran):
+    sweep = ["--sweep", "learning_rate=3e-4,1e-3", "layers=1,2", "--seeds", "0", "--keep-checkpoints"]
+    printed = reconmem("bench", *MAZE, *QUICK, "--agents", "gru", "mlp", *sweep)
+    assert [(row["agent"], row["setting"]) for row in results()["summary"]] == [
+        *(("gru", f"layers={layers} learning_rate={rate}") for rate in (0.0003, 0.001) for layers in (1, 2)),
+        *(("mlp", f"learning_rate={rate}") for rate in (0.0003, 0.001)),
+    ]
+    assert "| mlp learning_rate=0.001 |" in printed
+    scored = json.loads(reconmem("eval", f"bench/runs/{ran[1].name}", "--episodes", "2", "--json"))
+    assert scored["mean_return"] == results()["runs"][1]["mean_return"]
+    model = MemoryPPO.load(f"bench/runs/{ran[1].name}/model")
+    assert (model.agent_settings.layers, model.learning_rate, model.num_timesteps) == (2, 3e-4, 32)
+
+
+def test_a_second_configuration_joins_the_table_and_tasks_are_summarised(reconmem, ran):
+    command = ["bench", "reconmem/TMaze-v0", "CartPole-v1", *QUICK, "--agents", "mlp", "--seeds", "0", "1"]
+    reconmem(*command)
+    Path("tiny.toml").write_text(Path("tiny.toml").read_text().replace("width = 8", "width = 4"))
+    assert "Interquartile mean" in reconmem(*command, "--ranges", "CartPole-v1=0,10")
+    assert [row["setting"] for row in results()["summary"]] == ["width=4"] * 2 + ["width=8"] * 2
+    # Cut at 5 steps, the maze pays 0 and the pole 5.
+    assert [row["interquartile_mean"]["mean"] for row in results()["across_tasks"]] == [0.25, 0.25]
+
+
+def test_the_interquartile_mean_drops_outliers_and_resamples_within_tasks():
+    assert statistics.across_tasks([[-99, 0, 1, 2], [3, 4, 5, 99]])["mean"] == 2.5
+    assert statistics.across_tasks([[0, 0], [1, 1]]) == {"mean": 0.5, "low": 0.5, "high": 0.5}
+    assert statistics.across_tasks([[0], [1]])["low"] is None
 
 
 def test_a_failed_run_is_in_the_table_and_the_others_finish(reconmem, ran, monkeypatch, capsys):
@@ -187,6 +220,10 @@ def test_a_run_stops_once_it_is_solved_and_its_clock_leaves_out_the_scoring(reco
         (["--agents", "RecurrentPPO"], "nearest is 'recurrent-ppo'"),
         (["reconmem/TMaze-v0", "Nowhere-v0"], "unknown environment 'Nowhere-v0'"),
         (["--seeds", "0", "-1"], "seed must be"),
+        (["--sweep", "learning_rat=1"], "nearest is 'learning_rate'"),
+        (["--sweep", "learning_rate"], "NAME=VALUE,VALUE"),
+        (["--sweep", "width=8,0"], "width must be"),
+        (["reconmem/TMaze-v0", "--ranges", "reconmem/TMaze-v0=1,0"], "LOW under HIGH"),
         (["--seeds"], "seeds must be"),
         (["--minutes", "0"], "minutes must be"),
         (["--agents", "mlp", "--peer-config", "peer.toml"], "--peer-config needs"),
@@ -212,7 +249,7 @@ def test_a_bad_setting_of_the_peer_is_named(line, reconmem, ran):
 
 
 def test_a_missing_extra_is_named(reconmem, monkeypatch):
-    monkeypatch.setattr(bench.importlib.util, "find_spec", lambda name: None)
+    monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
     with pytest.raises(SystemExit, match="'bench' extra"):
         reconmem("bench")
 

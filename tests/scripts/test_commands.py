@@ -9,11 +9,11 @@ from pathlib import Path
 import gymnasium as gym
 import pytest
 from gymnasium.envs.registration import EnvSpec
-from toys import ROOT, TINY_OPTIONS, Counter, events, same_weights
+from toys import ROOT, TINY_OPTIONS, Counter, events, same_weights, tiny
 
 from reconmem import MemoryPPO
 from reconmem.scripts.console import parse_env_kwargs
-from reconmem.scripts.runs.config import RunConfig, preset
+from reconmem.scripts.runs.config import RunConfig
 from reconmem.scripts.runs.ending import Ending
 
 MAZE = ["reconmem/TMaze-v0", "--env-kwargs", "length=3"]
@@ -175,9 +175,9 @@ def test_a_fault_in_a_config_is_named(reconmem, text, message):
     assert message in refusal(reconmem, "train", "--config", "a.toml")
 
 
-def test_minutes_replace_the_presets_steps(reconmem):
-    assert preset("reconmem/CuedRecall-v0").steps
-    reconmem("train", *TINY_OPTIONS, "--eval-episodes", "1", "--minutes", "0.01", "--out", "run")
+def test_minutes_replace_a_files_steps(reconmem):
+    Path("a.toml").write_text("steps = 16")
+    reconmem("train", *TINY_OPTIONS, "--config", "a.toml", "--eval-episodes", "1", "--minutes", "0.01", "--out", "run")
     assert tomllib.loads(Path("run/config.toml").read_text())["steps"] == "None"
     assert "has finished" in reconmem("train", "--resume", "--out", "run")
 
@@ -274,17 +274,23 @@ def test_a_files_settings_for_other_agents_are_left_out_only_if_the_command_name
     assert "working_capacity has no effect" in refusal(reconmem, "train", *MAZE, *QUICK, "--config", "own.toml")
 
 
-def test_a_presets_idle_settings_are_no_fault_of_the_users(reconmem):
-    reconmem("train", "reconmem/Chase-v0", *QUICK, "--agent", "lstm", "--out", "run")
-    assert "Done" in reconmem("train", "--config", "run/config.toml", "--out", "again")
-
-
 @pytest.mark.parametrize("env", ["reconmem/Copy-v0", "CartPole-v1", "popgym:popgym-RepeatPreviousEasy-v0"])
 def test_python_and_the_command_line_train_the_same_weights(reconmem, env):
     reconmem(
         "train", env, "--steps", "5000", "--seed", "3", "--eval-every", "1000", "--eval-episodes", "2", "--out", "run"
     )
     assert same_weights(MemoryPPO.load("run/model"), MemoryPPO("reconstructive", env, seed=3).learn(5000))
+
+
+def test_they_do_on_pictures_too_with_the_labels_and_easier_versions_on_offer(reconmem):
+    env, options = "reconmem/CuedSearch-v0", ["--steps", "32", "--eval-episodes", "1", "--pretrain-updates", "2"]
+    reconmem("train", env, *TINY_OPTIONS, *options, "--out", "run")
+    model = tiny(env, pretrain_updates=2).learn(32)
+    assert model.env.get_attr("crowding") == [1, 0.15]
+    assert same_weights(MemoryPPO.load("run/model"), model)
+    Path("plain.toml").write_text("easier = []")
+    reconmem("train", env, *TINY_OPTIONS, *options, "--config", "plain.toml", "--out", "plain")
+    assert not same_weights(MemoryPPO.load("plain/model"), model)
 
 
 def test_with_no_limit_a_run_ends_at_its_specs_threshold(reconmem, monkeypatch):

@@ -209,7 +209,7 @@ def test_a_complete_config_takes_the_defaults_of_its_time_and_a_partial_one_take
     values = tomllib.loads((VERSION_1 / "config.toml").read_text())
     del values["easier"], values["network"]["eviction"]  # as release 0.1.0 wrote it
     Path("old.toml").write_text(tomli_w.dumps(values))
-    preset = updated(RunConfig(), {"solved_at": 1, "easier": [{}], "network": {"eviction": "fifo"}})
-    config = updated(preset, read_config(Path("old.toml")))
+    base = updated(RunConfig(), {"solved_at": 1, "easier": [{}], "network": {"eviction": "fifo"}})
+    config = updated(base, read_config(Path("old.toml")))
     assert (config.solved_at, config.easier, config.network.eviction) == (None, [], "redundant")
     assert migrations.migrated({"training": {"n_envs": 2}}) == {"training": {"n_envs": 2}}

@@ -24,7 +24,7 @@ def row(page, task):
     return next(line for line in page.splitlines() if line.startswith(f"| {task} ")).strip("| ").split(" | ")
 
 
-def test_every_preset_trains_and_its_row_holds_what_eval_measures(reconmem):
+def test_every_task_trains_and_its_row_holds_what_eval_measures(reconmem):
     reconmem("study", "tasks", *QUICK, "--only", "*[!t]-reconstructive-0")
     page = Path("study/tasks.md").read_text()
     for task in tasks.TASKS:

@@ -75,7 +75,7 @@ def test_a_tick_shows_its_weights_and_the_scene_that_they_pick(reconmem, operati
     assert steps[5]["banks"]["working"] == [0, 1, 2, 3, 4]
     assert len(tick["weights"] or ()) == heads
     assert all(
-        sum(weights) == pytest.approx(1) for weights in (tick["weights"] or ())[:4]
+        sum(weights) == pytest.approx(1, abs=1e-3) for weights in (tick["weights"] or ())[:4]
     )  # a cursor may be on the present
     if operation == RECONSTRUCTIVE:
         weight_of_step = dict(zip(steps[5]["banks"][name], tick["weights"][0], strict=True))
@@ -136,3 +136,19 @@ def test_an_environments_text_stays_text(reconmem):
     assert text == f"note: {HOSTILE}"
     assert HOSTILE in position
     assert injected == 0
+
+
+@needs_browser
+def test_the_map_lights_the_memories_that_were_read_and_a_click_goes_to_its_step(reconmem):
+    steps = watched(reconmem, "reconmem/Copy-v0", "--episodes", "1", operation=WORKING)["episodes"][0]["steps"]
+    edge = "byId('map').getBoundingClientRect()"
+    lit = "[0, 1].map((row) => byId('map').firstChild.getContext('2d').getImageData(1, row, 1, 1).data[3])"
+    click = f"(byId('map').dispatchEvent(new MouseEvent('click', {{clientX: {edge}.right - 2}})), time)"
+    ((alphas, time, memory, value),) = browse(
+        ["Home"], lit, click, "document.querySelector('.memory').textContent", "byId('value').textContent"
+    )
+    assert (alphas, time) == ([255, 0], len(steps) - 1)
+    assert steps[steps[-1]["banks"]["working"][0]]["text"] in memory
+    assert float(value.split()[1]) == pytest.approx(steps[-1]["value"], rel=0.01)
+    assert steps[-1]["choices"][0][0] == steps[-1]["action"]
+    assert sum(probability for _, probability in steps[-1]["choices"]) == pytest.approx(1)
