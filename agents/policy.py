@@ -19,7 +19,6 @@ from reconmem.agents.networks.extractor import Extractor, ExtractorReader
 from reconmem.agents.networks.observations import Batch, ObservationReader
 from reconmem.agents.networks.task_network import TaskNetwork, TaskNetworks, shallow_network
 from reconmem.agents.settings import AgentSettings
-from reconmem.agents.training.optimizer import MuonAdam
 from reconmem.agents.trees import tree_leaves, tree_map
 from reconmem.envs.wrappers.adapters import flatten_observation
 from reconmem.envs.wrappers.masks import ACTION_MASK
@@ -28,6 +27,7 @@ from reconmem.memory.banks.reconstructive import Recalled
 from reconmem.memory.encoders.encoder import Percept, Traced
 from reconmem.memory.encoders.layers import high_gain_linear
 from reconmem.memory.encoders.transitions import FADING, Transition
+from reconmem.muon import MuonAdam
 
 
 class PolicyState(NamedTuple):
@@ -251,7 +251,7 @@ class MemoryPolicy(nn.Module):
         return *self.act(self.perceive(batch, elapsed, paid, state), state, deterministic), 0 if is_single else np.s_[:]
 
     def _as_batch(self, observation: Any) -> tuple[Batch, bool]:
-        given = flatten_observation(observation)
+        given = flatten_observation(observation, self.reader.space)
         batch, leading = {}, set()
         for part in self.reader.parts:
             if part.name not in given:

@@ -37,7 +37,7 @@ from reconmem.agents.training.defaults import for_photographs, resolved
 from reconmem.agents.training.devices import fastest_device, find_device, flushing_denormals
 from reconmem.agents.training.footprint import check_footprint
 from reconmem.agents.training.horizon import Horizon
-from reconmem.agents.training.optimizer import MuonAdam
+from reconmem.agents.training.optimizer import policy_optimizer
 from reconmem.agents.training.pace import Pace
 from reconmem.agents.training.rollout import Rollout
 from reconmem.agents.training.update import update
@@ -47,6 +47,7 @@ from reconmem.envs.factory import AnyEnv, as_vec_env
 from reconmem.envs.offers import LABELS, shows_photographs
 from reconmem.envs.vector.attributes import check_mask_is_observed, offers
 from reconmem.envs.wrappers.adapters import flatten_space
+from reconmem.envs.wrappers.text import in_one_form
 from reconmem.errors import InputError, check_range
 
 READS_EVERY, PICTURES_EVERY = 5, 20  # rollouts
@@ -126,7 +127,8 @@ class MemoryPPO(HasSettings, OnPolicyAlgorithm):
     def _create_for(self, env: VecEnv) -> None:
         implied = for_photographs(self.agent_settings) if shows_photographs(env) and not self.extractor_recipe else {}
         self.agent_settings = dataclasses.replace(self.agent_settings, **implied)
-        self._take_spaces(flatten_space(env.observation_space), env.action_space)
+        by_word = not (self.extractor_recipe or "whole_texts" in self.agent_settings.legacy)
+        self._take_spaces(in_one_form(flatten_space(env.observation_space), by_word), env.action_space)
         self.set_env(env)
         self._setup_model()
         encoder = self.policy.agent.encoder
@@ -157,7 +159,7 @@ class MemoryPPO(HasSettings, OnPolicyAlgorithm):
             self.policy = self._build_policy().to(self.device)
         self.policy.agent.make_room(self.longest_episode)
         with self.policy.agent.encoder.thawed():
-            self.policy.optimizer = MuonAdam.for_policy(self.policy, self.settings.muon)
+            self.policy.optimizer = policy_optimizer(self.policy, self.settings.muon)
         self._setup_lr_schedule()
 
     def set_env(self, env: AnyEnv, force_reset: bool = True) -> None:
@@ -243,6 +245,7 @@ class MemoryPPO(HasSettings, OnPolicyAlgorithm):
 
         seconds = time.monotonic() - self._training_since
         self.logger.record("time/environment_share", self._collector.stepping_seconds / seconds)
+        self.logger.record("train/novelty_weight", self._collector.novelty.weight)
         reports.record_memory_use(self.logger, self.policy.agent, rollout)
         if self.rollouts % PICTURES_EVERY == 0:
             reports.record_pictures(self.logger, self.policy, rollout)

@@ -10,10 +10,16 @@ _TASKS = {  # each one's entry point, and the mean return at which it counts as 
     "FlashPreview": ("flash_preview:FlashPreview", 0.95),
     "MultiView": ("multi_view:MultiView", 0.95),
     "Chase": ("chase:Chase", 0.95),
+    "Captions": ("captions:Captions", 0.98),
     "CuedSearch": ("cued_search:CuedSearch", 0.95),
     "Copy": ("sequence_tasks:Copy", 0.99),
     "RepeatCopy": ("sequence_tasks:RepeatCopy", 0.99),
     "AssociativeRecall": ("sequence_tasks:AssociativeRecall", 0.99),
 }
-for _name, (_entry_point, _solved_at) in _TASKS.items():
+DATA_TASKS = {
+    "Babi": ("babi:Babi", 0.99),
+    "Cog": ("cog:Cog", None),
+    "Video": ("video:Video", 0.97),
+}  # each needs a folder
+for _name, (_entry_point, _solved_at) in (_TASKS | DATA_TASKS).items():
     gym.register(f"reconmem/{_name}-v0", f"reconmem.envs.tasks.{_entry_point}", reward_threshold=_solved_at)

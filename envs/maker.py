@@ -87,9 +87,16 @@ def _construct(spec: EnvSpec, env_kwargs: Mapping[str, Any]) -> gym.Env[Any, Any
     try:
         return gym.make(spec, **env_kwargs)
     except TypeError as error:
+        if (missing := re.search(r"missing 1 required positional argument: '(\w+)'", str(error))) and missing[
+            1
+        ] in _options(spec):
+            raise InputError(f"{spec.id} needs the option {missing[1]}") from error
         refused = re.search(r"unexpected keyword argument '(.+?)'", str(error))
         if not refused or refused[1] not in env_kwargs:
             raise
-        creator = load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
-        known = [*inspect.signature(creator).parameters, "max_episode_steps"]  # type: ignore[arg-type]
-        raise unknown(f"{spec.id} option", refused[1], set(known) - {"args", "kwargs"}) from error
+        raise unknown(f"{spec.id} option", refused[1], _options(spec)) from error
+
+
+def _options(spec: EnvSpec) -> set[str]:
+    creator = load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
+    return {*inspect.signature(creator).parameters, "max_episode_steps"} - {"args", "kwargs"}  # type: ignore[arg-type]

@@ -18,6 +18,7 @@ from reconmem.agents.settings import AgentSettings
 from reconmem.envs.factory import make_env
 from reconmem.envs.wrappers.adapters import TEXT_SPACES, flatten_observation, leaves
 from reconmem.envs.wrappers.masks import mask_names
+from reconmem.envs.wrappers.text import in_one_form
 from reconmem.errors import InputError
 from reconmem.scripts.arguments.tools import CheckArguments
 from reconmem.scripts.console import console, parse, parse_env_kwargs, run
@@ -41,11 +42,11 @@ def main(args: list[str]) -> None:
         disable_env_checker=True,
         **parse_env_kwargs(arguments.env_kwargs),
     )
-    policy = MemoryPolicy(MlpAgent, env.observation_space, env.action_space, AgentSettings())
+    policy = MemoryPolicy(MlpAgent, in_one_form(env.observation_space, by_word=True), env.action_space, AgentSettings())
     texts = {name for name, space in leaves(env.unwrapped.observation_space) if isinstance(space, TEXT_SPACES)}
     console.print("Observation", style="bold")
     for part in policy.reader.parts:
-        console.print(f"  {part.name}: {'text, hashed word by word' if part.name in texts else describe(part)}")
+        console.print(f"  {part.name}: {'text, as one code' if part.name in texts else describe(part)}")
     console.print("Action", style="bold")
     console.print(f"  {env.action_space}")
 
@@ -63,6 +64,7 @@ def describe(part: Part) -> str:
     text = {
         "picture": f"a {size} picture with {part.shape[0]} channel(s), through convolutions",
         "grid": f"a {size} grid of categories, as {part.shape[0]} one-hot planes, through convolutions",
+        "words": f"text, as up to {part.shape[0]} words in their order",
         "categories": f"categories, as {part.shape[0]} one-hot inputs",
         "vector": f"{part.shape[0]} number(s), each on its own scale",
     }[part.kind]

@@ -30,8 +30,10 @@ def main(args: list[str]) -> None:
     arguments = parse("recall", Arguments(), args)
     if arguments.source is None:
         raise InputError("name a folder of pictures, or a video, as FOLDER")
-    if arguments.like and arguments.unit:
-        raise InputError("--like and --unit each choose the pictures: give one of them")
+    if len(choosers := [f"--{name}" for name in ("like", "unit", "summary") if getattr(arguments, name)]) > 1:
+        raise InputError(f"{' and '.join(choosers)} each choose the pictures: give one of them")
+    if arguments.summary is not None:
+        check_range("summary", arguments.summary, 1, MAX_ROWS, whole=True)
     check_range("top", arguments.top, 1, MAX_ROWS, whole=True)
     check_range("refinements", arguments.refinements, 0, 100_000, whole=True)
     if arguments.threads is not None:
@@ -50,6 +52,8 @@ def main(args: list[str]) -> None:
         matches = memory.like(example, arguments.top, max(arguments.layer, default=None))
     elif arguments.unit:
         matches = memory.exciting(*arguments.unit, arguments.top)
+    elif arguments.summary:
+        matches = [Match(name, np.nan) for name in memory.summary(arguments.summary, list(originals))]
     else:
         names = list(originals)
         matches = [

@@ -10,7 +10,7 @@ import numpy as np
 import pillow_heif
 import pytest
 from PIL import Image
-from toys import paint_folder, painting
+from toys import paint_folder, painting, write_video
 
 from reconmem import read_folder, read_video
 from reconmem.errors import InputError
@@ -90,18 +90,6 @@ def test_linked_folders_are_read_once_and_all_else_is_counted(caplog):
         Path("photos", name).touch()
     assert list(dict(read_folder("photos"))) == ["linked/c.png", "real/a.png"]
     assert caplog.messages == ["Passed over in photos: 2 .cr2, 1 hidden, 3 linked twice, 1 with no suffix"]
-
-
-def write_video(name, seeds, prepare=lambda stream: None):
-    """A painting for each second."""
-    with av.open(name, "w") as container:
-        stream = container.add_stream("libx264", rate=5, width=32, height=32, bit_rate=10**6)
-        stream.gop_size = 5
-        prepare(stream)
-        frames = [av.VideoFrame.from_ndarray(painting(seed), format="rgb24") for seed in seeds for _ in range(5)]
-        for frame in (*frames, None):
-            container.mux(stream.encode(frame))
-    return Path(name)
 
 
 def assert_shows(name, seeds):

@@ -5,6 +5,7 @@ import itertools
 from pathlib import Path
 from unittest import mock
 
+import av
 import gymnasium as gym
 import numpy as np
 import torch
@@ -147,6 +148,18 @@ def painting(seed, size=32):
     """Pixels with broad patches of colour."""
     patches = np.random.default_rng(seed).integers(256, size=(4, 4, 3), dtype=np.uint8)
     return np.array(Image.fromarray(patches).resize((size, size)))
+
+
+def write_video(name, seeds, prepare=lambda stream: None):
+    """A painting for each second."""
+    with av.open(name, "w") as container:
+        stream = container.add_stream("libx264", rate=5, width=32, height=32, bit_rate=10**6)
+        stream.gop_size = 5
+        prepare(stream)
+        frames = [av.VideoFrame.from_ndarray(painting(seed), format="rgb24") for seed in seeds for _ in range(5)]
+        for frame in (*frames, None):
+            container.mux(stream.encode(frame))
+    return Path(name)
 
 
 def paint_folder(folder, names):

@@ -19,6 +19,9 @@ def extract(policy: MemoryPolicy, state: PolicyState) -> Tensors:
 def filled(policy: MemoryPolicy, n_envs: int, banks: Tensors) -> PolicyState:
     """A new state with `banks`, which may have fewer slots. Its environments take theirs in turn."""
     state = policy.initial_state(n_envs)
+    if (slots := banks["working/ages"].shape[1]) > extract(policy, state)["working/ages"].shape[1]:
+        policy.agent.make_room(slots)  # they were saved while episodes were longer
+        state = policy.initial_state(n_envs)
     for name, own in extract(policy, state).items():
         given = banks[name]
         if given.shape[1] > own.shape[1] or given.shape[2:] != own.shape[2:]:

@@ -10,6 +10,7 @@ from reconmem.agents.settings.migrations import (
     settings_from_format_4,
     settings_from_format_5,
     settings_from_format_6,
+    settings_from_format_7,
 )
 from reconmem.archive import Tensors, prefixed
 
@@ -32,6 +33,8 @@ def migrated_description(description: Values) -> Values:
         extractor = description["extractor"]
         network, training = settings_from_format_6(network, training)
         description = description | {"horizon": {}, "extractor": extractor and extractor | {"is_encoder": False}}
+    if version < 8:
+        network, training = settings_from_format_7(network, training)
     return description | {"policy_kwargs": network, "settings": training}
 
 

@@ -19,7 +19,7 @@ from reconmem.errors import InputError
 if TYPE_CHECKING:
     from reconmem.agents.ppo import MemoryPPO
 
-CHECKPOINT = Format("checkpoint", version=7)
+CHECKPOINT = Format("checkpoint", version=8)
 COUNTERS = ("num_timesteps", "_n_updates", "rollouts", "longest_episode", "seconds")
 
 

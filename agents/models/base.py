@@ -141,11 +141,15 @@ class Agent(nn.Module, ABC):
         finally:
             self.lesions = before
 
-    def make_room(self, longest_episode: int) -> None:
-        """Let banks that size themselves grow to hold an episode."""
+    def make_room(self, episode_length: int) -> None:
+        """Let banks that size themselves fit an episode."""
 
     def resized(self, state: State) -> State:
         """`state`, with any room that was made since it began."""
+        return state
+
+    def trimmed(self, state: State) -> State:
+        """`state`, without any room that has been given up. Only training asks, since memories may go with it."""
         return state
 
     def banks(self, state: State) -> Tensors:

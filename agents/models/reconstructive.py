@@ -44,6 +44,7 @@ from reconmem.memory.settings import Consolidation
 READS = (LOOK, WORKING, RECONSTRUCTIVE)
 KEY_BARRIER = 0.01
 EVICTION_WEIGHT = 0.1
+SPARE_ROOM = 0.7  # a bank that sizes itself shrinks once episodes need less than this share of it
 
 
 class ReconstructiveState(NamedTuple):
@@ -89,9 +90,9 @@ class ReconstructiveAgent(Agent):
 
         self.controller = Controller(width, settings.layers)
         self.head = head.Head(context, self.offered, not settings.is_legacy, is_eager="eager_head" in settings.legacy)
-        self.motion = Motion(encoder.map_shapes if settings.keeps_motion else ())
+        self.motion = Motion(encoder.layout_shapes if settings.keeps_motion else ())
         self.working = _working_memory(context, encoder, self.motion.size, settings)
-        self.keys = KEYS[settings.key](encoder, settings.key_layers, settings.key_density)
+        self.keys = KEYS[settings.key](encoder, settings.key_layers, settings.key_density, settings.decodes)
         capacity = settings.reconstructive_capacity if self.reads_traces or settings.is_legacy else 1
         self.reconstructive = ReconstructiveMemory(
             context,
@@ -141,15 +142,20 @@ class ReconstructiveAgent(Agent):
         controller, last_layout, focus = tree_map(lambda tensor: tensor.index_fill(0, rows, 0), brief)
         return state._replace(controller=controller, last_layout=last_layout, focus=focus)
 
-    def make_room(self, longest_episode: int) -> None:
-        wanted = self.working.most_slots if self.persistent else 8 * math.ceil(longest_episode / 8)
-        self.working.slots = min(max(wanted, self.working.slots), self.working.most_slots)
+    def make_room(self, episode_length: int) -> None:
+        wanted = self.working.most_slots if self.persistent else 8 * math.ceil(episode_length / 8)
+        if not SPARE_ROOM * self.working.slots < wanted <= self.working.slots:
+            self.working.slots = min(max(wanted, self.working.fewest_slots), self.working.most_slots)
 
     def resized(self, state: ReconstructiveState) -> ReconstructiveState:
-        added = self.working.slots - state.working.ages.shape[1]
-        if not added:
-            return state
-        return state._replace(working=state.working.widened(self.working.slots), focus=F.pad(state.focus, (0, added)))
+        slots = self.working.slots
+        if state.working.ages.shape[1] < slots:
+            state = state._replace(working=state.working.widened(slots))
+        return state._replace(focus=F.pad(state.focus, (0, slots + 2 - state.focus.shape[2])))
+
+    def trimmed(self, state: ReconstructiveState) -> ReconstructiveState:
+        is_wide = state.working.ages.shape[1] > self.working.slots
+        return state._replace(working=state.working.narrowed(self.working.slots)) if is_wide else state
 
     def banks(self, state: ReconstructiveState) -> Tensors:
         traces = {"units": state.traces.units, "switches": state.traces.switches, **state.traces.catalogue._asdict()}
@@ -265,7 +271,7 @@ class ReconstructiveAgent(Agent):
         if is_exporting() or not (self.unrolls and self.replays_recalls):
             return None
         shape = len(seen), self.max_operations, self.reconstructive.recalled
-        return Recalled(seen.new_zeros(shape, dtype=torch.long), seen.new_zeros(*shape, self.encoder.embedding_size))
+        return Recalled(seen.new_zeros(shape, dtype=torch.long), seen.new_zeros(*shape, self.keys.gain_size))
 
     def operate(
         self,

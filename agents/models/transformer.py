@@ -76,8 +76,8 @@ class TransformerAgent(Agent):
             cache.forget(rows)
         return state
 
-    def make_room(self, longest_episode: int) -> None:
-        self.slots = min(max(8 * math.ceil(longest_episode / 8), self.slots), self.most_slots)
+    def make_room(self, episode_length: int) -> None:
+        self.slots = min(max(8 * math.ceil(episode_length / 8), self.slots), self.most_slots)
 
     def resized(self, state: Caches) -> Caches:
         return state if state[0].ages.shape[1] == self.slots else tuple(cache.widened(self.slots) for cache in state)

@@ -27,6 +27,7 @@ from reconmem.memory.encoders.raw import RawBranch
 from reconmem.memory.encoders.strided import SMALLEST_SIDE, StridedBranch
 from reconmem.memory.encoders.training import BATCH, Labelled, follow_statistics, pretrain, train_further
 from reconmem.memory.encoders.transitions import TransitionEncoder
+from reconmem.memory.encoders.words import WordBranch
 
 if TYPE_CHECKING:
     from reconmem.agents.policy import MemoryPolicy
@@ -52,6 +53,8 @@ def build_encoder(reader: ObservationReader, settings: AgentSettings, action_siz
     branches = [
         PretrainedBranch(settings.encoder, shape, settings.encoder_depth, (settings.trace_cache << 20) // len(given))
         if index in given
+        else WordBranch(shape)
+        if 0 <= index - len(reader.spatial) < len(reader.sentences)
         else _learned_branch(shape, index < len(reader.spatial) and reader.spatial[index].kind == "picture", settings)
         for index, shape in enumerate(reader.shapes)
     ]
@@ -74,7 +77,7 @@ def _learned_branch(shape: tuple[int, ...], is_picture: bool, settings: AgentSet
 
 def _stays_raw(reader: ObservationReader, settings: AgentSettings) -> bool:
     """A vector needs filters only if they are asked for, if it is wide, or if a setting needs a trace to work on."""
-    needs_trace = settings.varies_traces and not reader.spatial
+    needs_trace = settings.varies_traces and not (reader.spatial or reader.sentences)
     return not (settings.is_legacy or settings.vector_features or needs_trace or reader.shapes[-1][0] > WIDEST_RAW)
 
 
@@ -128,7 +131,8 @@ def pretrain_encoder(
         if isinstance(env, VecNormalize):
             examples = env.normalize_obs(examples)
         labelled = Labelled(
-            policy.reader.inputs(flatten_observation(examples)), torch.tensor(np.array(classes)).float()
+            policy.reader.inputs(flatten_observation(examples, policy.reader.space)),
+            torch.tensor(np.array(classes)).float(),
         )
 
     pretrain(

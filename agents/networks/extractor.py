@@ -170,7 +170,8 @@ class ExtractorBranch(Branch):
 class ExtractorReader(ObservationReader):
     def __init__(self, space: spaces.Space[Any], extractor: Extractor) -> None:
         super().__init__(space, "auto")
-        self.extractor, self.spatial, self.flat, self.shapes = extractor, [], [], [(sum(extractor.sizes),)]
+        self.extractor, self.shapes = extractor, [(sum(extractor.sizes),)]
+        self.spatial, self.sentences, self.flat = [], [], []
 
     def inputs(self, batch: Batch) -> list[Tensor]:
         return [self.extractor.join(batch)]

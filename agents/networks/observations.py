@@ -1,4 +1,4 @@
-"""From an observation space to the encoder's inputs: one for each picture or grid, and one vector for the rest."""
+"""From an observation space to the encoder's inputs: each picture, grid and text, then a vector of the rest."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -17,6 +17,7 @@ from reconmem.agents.networks.layouts import as_planes, layout_of
 from reconmem.agents.settings.network import Channels
 from reconmem.envs.wrappers.adapters import flatten_space, leaves
 from reconmem.envs.wrappers.masks import ACTION_MASK, as_allowed, check_mask_size, mask_names
+from reconmem.envs.wrappers.text import WORDS, in_one_form
 from reconmem.errors import InputError
 
 MAX_INPUT_SIZE = 2**22
@@ -26,7 +27,7 @@ Batch = Mapping[str, NDArray[Any]]  # a batch of observations, by part
 class Part:
     """One array of an observation, and how it is turned into an input of `shape`."""
 
-    kind: Literal["picture", "grid", "vector", "categories"]
+    kind: Literal["picture", "grid", "words", "vector", "categories"]
     shape: tuple[int, ...]
 
     def __init__(self, name: str, space: spaces.Space[Any], channels: Channels, by_shape: bool = False) -> None:
@@ -44,6 +45,8 @@ class Part:
             self.starts, self.limits = torch.from_numpy(starts), torch.from_numpy(self.counts)
             self.offsets = self.limits.cumsum(0) - self.limits
             self.kind, self.shape = "grid" if layout else "categories", (int(self.counts.sum()), *planes[1:])
+        elif name.endswith(WORDS):
+            self.kind, self.shape = "words", raw
         elif layout:
             self.kind, self.shape = "picture", planes
         else:
@@ -79,16 +82,18 @@ def _tensor(values: NDArray[Any] | Tensor, dtype: str) -> Tensor:
 
 class ObservationReader:
     def __init__(self, space: spaces.Space[Any], channels: Channels, by_shape: bool = False) -> None:
+        self.space = space
         self.parts = [Part(name, part, channels, by_shape) for name, part in sorted(leaves(flatten_space(space)))]
         self.masks = mask_names(part.name for part in self.parts)
         self.spatial = [part for part in self.parts if part.kind in ("picture", "grid")]
-        self.flat = [part for part in self.parts if part not in self.spatial]
-        self.shapes = [part.shape for part in self.spatial]
+        self.sentences = [part for part in self.parts if part.kind == "words"]
+        self.flat = [part for part in self.parts if part.kind in ("vector", "categories")]
+        self.shapes = [part.shape for part in (*self.spatial, *self.sentences)]
         if self.flat:
             self.shapes.append((sum(part.shape[0] for part in self.flat),))
 
     def inputs(self, batch: Batch) -> list[Tensor]:
-        inputs = [part.read(batch[part.name]) for part in self.spatial]
+        inputs = [part.read(batch[part.name]) for part in (*self.spatial, *self.sentences)]
         if self.flat:
             inputs.append(torch.cat([part.read(batch[part.name]) for part in self.flat], 1))
         return inputs
@@ -133,6 +138,8 @@ def check_spaces(env: VecEnv, observation_space: spaces.Space[Any], action_space
     """
     given = flatten_space(env.observation_space)
     parts, known = dict(leaves(given)), dict(leaves(observation_space))
+    if parts.keys() != known.keys():
+        parts = dict(leaves(in_one_form(given, by_word=any(name.endswith(WORDS) for name in known))))
     added_mask = None if mask_names(known) else parts.pop(ACTION_MASK, None)
     if parts.keys() != known.keys() or not all(_fits(parts[name], part) for name, part in known.items()):
         raise InputError(f"the environment's observation space is {given}, but the agent's is {observation_space}")

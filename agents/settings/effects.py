@@ -56,13 +56,15 @@ def _unmet_needs(
         yield ("encoder_depth", "trace_cache", "weights"), "a pretrained encoder"
     if not network.consolidate_after:
         yield CONSOLIDATION, "consolidate_after"
+    if not network.decodes:
+        yield ("writes_back", "imagines", "checks_fidelity"), "decodes"
     if "reconstructive" in network.without:
         yield RECONSTRUCTIONS, "the reconstructive read, which is in `without`"
     if {"look", "reconstructive"} <= set(network.without):
         yield TRACE_VARIANTS, "a look or a reconstructive read, and both are in `without`"
     if "working" in network.without:
         yield ("working_capacity", "keeps_layout"), "the working read, which is in `without`"
-    if not encoder.map_shapes:
+    if not encoder.layout_shapes:
         yield ("sees_layout", "keeps_layout", "channels"), "a picture or a grid in the observation"
     learned = [len(branch.input_shape) for branch in encoder.branches if branch.learns]
     if 3 not in learned:

@@ -56,6 +56,11 @@ def settings_from_format_6(network: Values, training: Values) -> tuple[Values, V
     ), training
 
 
+def settings_from_format_7(network: Values, training: Values) -> tuple[Values, Values]:
+    """It read no text word by word."""
+    return {"decodes": True} | _marked(network, "whole_texts"), training
+
+
 def _marked(network: Values, *marks: str) -> Values:
     legacy = network.get("legacy", [])
     return network | {"legacy": [*legacy, *marks] if isinstance(legacy, list | tuple) else legacy}  # else refused later

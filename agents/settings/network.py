@@ -14,11 +14,12 @@ NETWORKS = get_args(NetworkName)
 MAX_SIZE = 10**9  # far past any machine's memory, and safe from integer overflow
 # What the weights of checkpoint formats 1 to 4 need: the layers that they have, and two options of their working read.
 # Up to format 5, a large picture is also convolved at full size. Up to format 6, the head is eager for a second read,
-# a reconstructive read has no preference for detail, and rounding breaks a pooling's ties.
-LEGACY = ("wiring", "follows_reads", "tallies", "full_size", "eager_head", "even_traces", "pooling_ties")
+# a reconstructive read has no preference for detail, and rounding breaks a pooling's ties. Up to format 7, a text
+# is one code.
+LEGACY = ("wiring", "follows_reads", "tallies", "full_size", "eager_head", "even_traces", "pooling_ties", "whole_texts")
 TRACE_VARIANTS = (
     *("key", "key_layers", "key_density", "selection", "writes_back", "imagines", "checks_fidelity"),
-    "consolidate_after",
+    *("consolidate_after", "decodes"),
 )
 
 Read = Literal["look", "working", "reconstructive"]
@@ -73,6 +74,8 @@ class AgentSettings:
     """Limit the unit key to these layers of the trace, from 0."""
     key_density: float = 1.0
     """Limit the unit key to this share of each layer's units."""
+    decodes: bool = True
+    """A look or a recall decodes what its key opens, and encodes that again. If not, it only attends to every layer."""
     selection: Literal["content", "activation", "recency", "iterative"] = "content"
     """How a reconstructive read chooses its traces."""
     eviction: Literal["redundant", "fifo", "anchored", "lru", "learned"] = "redundant"

@@ -14,6 +14,7 @@ from reconmem.agents.policy import PolicyState
 from reconmem.agents.training import reports
 from reconmem.agents.training.bootstrap import Bootstrap
 from reconmem.agents.training.losses import step_log_prob
+from reconmem.agents.training.novelty import Novelty
 from reconmem.agents.training.overtime import Overtime
 from reconmem.agents.training.rollout import Rollout, Step
 from reconmem.agents.training.withholding import WITHHELD_SHARE
@@ -37,7 +38,7 @@ class Collector:
         self.rewards = np.zeros(model.n_envs, np.float32)  # of the last step
         self.withheld = self._draw(WITHHELD_SHARE, model.n_envs)
         self.roll_ins = np.zeros(model.n_envs, np.int64)  # each episode's greedy steps
-        self.overtime = Overtime()
+        self.overtime, self.novelty = Overtime(), Novelty(model.n_envs)
         self.stepping_seconds = 0.0
 
     def collect(
@@ -47,7 +48,7 @@ class Collector:
         model, policy, env = self.model, self.model.policy, self.model.env
         assert env is not None
         bootstrap = Bootstrap(policy, n_rollout_steps, env.num_envs)
-        self.state = self.state._replace(agent=policy.agent.resized(self.state.agent))
+        self.state = self.state._replace(agent=policy.agent.trimmed(policy.agent.resized(self.state.agent)))
         observations = self._checked(flatten_observation(model._last_obs))
 
         for n_steps in range(n_rollout_steps):
@@ -79,12 +80,14 @@ class Collector:
             reward = torch.tensor(rewards, dtype=torch.float32, device=model.device)
             flags = np.array([dones, timed_out, [IDLE not in info for info in infos]], bool)
             done, timed_out, is_real = torch.from_numpy(flags).to(model.device)
-            outcome = reward, done, timed_out, is_real & ~greedy
+            is_new = self.novelty.note(observations, self.rewards, dones, model.num_timesteps).to(model.device)
+            outcome = reward, done, timed_out, is_real & ~greedy, is_new
             thought = decision.thought.operations, decision.thought.slots, decision.thought.recalled
             rollout_buffer.end_step(Step(situation, *thought, sampled, log_probs, values, *outcome))
 
         bootstrap.add(n_rollout_steps, np.arange(env.num_envs), observations, self.elapsed, self._told(), self.state)
         rollout_buffer.close(bootstrap.finish())
+        rollout_buffer.novelty = self.novelty.advantages(rollout_buffer.steps.is_new, rollout_buffer.steps.done)
         return True
 
     def _told(self) -> NDArray[Any]:

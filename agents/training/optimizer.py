@@ -1,34 +1,11 @@
-"""Muon (Jordan et al. 2024) for weight matrices, and Adam for the rest."""
+"""Which of a policy's weights Muon updates, and how fast each part learns."""
 
-from collections.abc import Iterable
-from typing import NamedTuple, Self
-
-import torch
 from torch import Tensor, nn
 
-MUON_GAIN = 3  # Muon's steps are this many times the size of Adam's,
-ADAM_STEP = 0.2  # which on a noisy gradient move each weight by about this share of the learning rate
+from reconmem.muon import MUON_GAIN, MuonAdam, Rule
+
 BESIDE_MUON_GAIN = 2.5  # of a policy's other parameters, which would lag behind its matrices
-
 ENCODER_GAIN = 0.5  # its features are stored in the banks, so they must drift slowly
-NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
-
-
-def orthogonalised(matrix: Tensor) -> Tensor:
-    """The same singular vectors, with every singular value that is not tiny brought near 1."""
-    if matrix.shape[0] > matrix.shape[1]:
-        return orthogonalised(matrix.T).T
-    linear, cubic, quintic = NEWTON_SCHULZ
-    matrix = matrix / (matrix.norm() + 1e-12)
-    for _ in range(5):
-        gram = matrix @ matrix.T
-        matrix = matrix.addmm(gram.addmm(gram, gram, beta=cubic, alpha=quintic), matrix, beta=linear)
-    return matrix
-
-
-class Rule(NamedTuple):
-    muon: bool
-    gain: float  # multiplies the learning rate
 
 
 def is_hidden_matrix(name: str, parameter: Tensor, narrowest: int) -> bool:
@@ -36,50 +13,12 @@ def is_hidden_matrix(name: str, parameter: Tensor, narrowest: int) -> bool:
     return "weight" in name and "last" not in name and parameter.dim() == 2 and min(parameter.shape) >= narrowest
 
 
-class MuonAdam(torch.optim.Adam):
-    """Adam lets a few strong directions take up a matrix's whole step. Muon moves as far along the faint ones, where
-    the link between a question and a memory first shows.
+def policy_optimizer(policy: nn.Module, muon: bool) -> MuonAdam:
+    def rule(name: str, parameter: Tensor) -> Rule:
+        if name.startswith("agent.encoder."):
+            return Rule(False, ENCODER_GAIN)
+        if muon and is_hidden_matrix(name, parameter, narrowest=5):
+            return Rule(True, MUON_GAIN)
+        return Rule(False, BESIDE_MUON_GAIN if muon else 1)
 
-    Both keep Adam's state, so a run can change from one to the other.
-    """
-
-    def __init__(self, parameters: Iterable[tuple[str, Tensor, Rule]]) -> None:
-        groups: dict[Rule, list[tuple[str, Tensor]]] = {}
-        for name, parameter, rule in parameters:
-            groups.setdefault(rule, []).append((name, parameter))
-        super().__init__([{"params": own, **rule._asdict()} for rule, own in groups.items()], eps=1e-7, fused=True)
-
-    @classmethod
-    def for_policy(cls, policy: nn.Module, muon: bool) -> Self:
-        def rule(name: str, parameter: Tensor) -> Rule:
-            if name.startswith("agent.encoder."):
-                return Rule(False, ENCODER_GAIN)
-            if muon and is_hidden_matrix(name, parameter, narrowest=5):
-                return Rule(True, MUON_GAIN)
-            return Rule(False, BESIDE_MUON_GAIN if muon else 1)
-
-        return cls((name, each, rule(name, each)) for name, each in policy.named_parameters() if each.requires_grad)
-
-    def named_parameters(self) -> dict[str, Tensor]:
-        return {
-            name: parameter
-            for group in self.param_groups
-            for name, parameter in zip(group["param_names"], group["params"], strict=True)
-        }
-
-    def set_learning_rate(self, rate: float) -> None:
-        for group in self.param_groups:
-            group["lr"] = group["gain"] * rate
-
-    @torch.no_grad()
-    def step(self) -> None:  # type: ignore[override]
-        before = [
-            (matrix, matrix.clone(), group["lr"])
-            for group in self.param_groups
-            for matrix in group["params"]
-            if group["muon"] and matrix.grad is not None
-        ]
-        super().step()
-        for matrix, old, rate in before:
-            size = rate * ADAM_STEP * max(matrix.shape) ** 0.5
-            torch.sub(old, orthogonalised(self.state[matrix]["exp_avg"]), alpha=size, out=matrix)
+    return MuonAdam((name, each, rule(name, each)) for name, each in policy.named_parameters() if each.requires_grad)

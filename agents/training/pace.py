@@ -40,6 +40,10 @@ class Pace:
         if self.peak_events:
             self.stake = min(self.stake, max(self.events / (CALM_SHARE * self.peak_events), QUIET_STAKE))
 
+    def note_novelty(self, deviation: float) -> None:
+        """Of what it adds to the advantages. While there is something to explore, learning is not over."""
+        self.stake = max(self.stake, min(deviation / CALM_SHARE, 1))
+
     def note_divergence(self, kl: float, steps: int) -> None:
         """`kl` is how far an update has moved the policy.
 

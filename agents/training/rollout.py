@@ -43,6 +43,7 @@ class Step(NamedTuple):
     done: Tensor
     timed_out: Tensor
     real: Tensor  # false where there is nothing to train on: a greedy step, or one that was spent on a reset
+    is_new: Tensor  # whether it led to something new to the episode, or NaN
 
 
 class Minibatch(NamedTuple):
@@ -66,6 +67,7 @@ class Rollout:
     gae_lambda: float  # the actor's
     density: float  # of the critic's errors
     advantages: Tensor  # [time, env]
+    novelty: Tensor  # to add to them, once they are standardised
     returns: Tensor
     later_errors: Tensor  # the part of the critic's error that came after the step's own
 

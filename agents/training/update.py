@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 
 DECODE_EVERY = 8  # updates. Only a recall that is decoded again trains its key's gates
+SHORT_EPISODE = 64  # steps, which always get room
 
 
 def update(model: "MemoryPPO", rollout: Rollout, settings: PPOSettings) -> dict[str, float]:
@@ -32,6 +33,8 @@ def update(model: "MemoryPPO", rollout: Rollout, settings: PPOSettings) -> dict[
     model.pace.note_events(rollout.eventfulness(settings.gamma))
     if settings.normalize_advantage:
         rollout.advantages = (rollout.advantages - advantages.mean()) / unit
+    rollout.advantages = rollout.advantages + rollout.novelty
+    model.pace.note_novelty(rollout.novelty.std(correction=0).item())
     optimizer.set_learning_rate(step_size := settings.learning_rate * model.pace.stake * model.pace.trust)
     with policy.agent.encoder.thawed() if rollout.encodes_again else nullcontext():
         curves = _descend(model, rollout, settings)
@@ -83,4 +86,11 @@ def _follow_inputs(model: "MemoryPPO", rollout: Rollout) -> None:
     for module in policy.modules():
         if isinstance(module, RunningStandardiser):
             module.update(stake)
-    policy.agent.make_room(model.longest_episode)
+    policy.agent.make_room(min(model.longest_episode, max(_usual_length(model, rollout), SHORT_EPISODE)))
+
+
+def _usual_length(model: "MemoryPPO", rollout: Rollout) -> int:
+    """Twice that of the episode that a typical step is in. Early play wanders for far longer than good play needs."""
+    finished = np.array([episode["l"] for episode in model.ep_info_buffer or ()], float)
+    under_way = 2 * rollout.steps.situation.elapsed.float().mean().item()
+    return int(2 * max(finished @ finished / finished.sum(), under_way)) if len(finished) else model.longest_episode

@@ -10,6 +10,7 @@ import numpy as np
 from reconmem.errors import InputError, check_range
 
 Player = Callable[[Any], int]
+SPLITS = ("train", "test")  # of a folder of data
 
 
 class MemoryTask(gym.Env[Any, Any], ABC):

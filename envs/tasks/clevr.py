@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from reconmem.envs.tasks.base import Player, check_count
+from reconmem.envs.tasks.base import SPLITS, Player, check_count
 from reconmem.envs.tasks.quiz import ASK, STUDY, Frame, Observation, Picture, Quiz, numbered
 from reconmem.errors import InputError, check_choice
 from reconmem.pictures import open_picture
@@ -98,7 +98,7 @@ class ClevrQuestions(Quiz):
         size: int = 64,
         render_mode: str | None = None,
     ) -> None:
-        check_choice("split", split, ("train", "test"))
+        check_choice("split", split, SPLITS)
         check_count("frames", frames, 1, 1000)
         check_count("size", size, 36, 320)
         self.frames, self.scenes = frames, shared_scenes(Path(str(folder)).expanduser().resolve(), split, size)

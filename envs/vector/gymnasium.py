@@ -80,7 +80,8 @@ class GymnasiumVecEnv(VecEnv):
     def _flatten(self, observation: Any) -> Any:
         """A copy, since the environment may reuse its arrays."""
         if isinstance(self.observation_space, spaces.Dict):
-            return {name: np.array(part) for name, part in flatten_observation(observation).items()}
+            parts = flatten_observation(observation, self.observation_space)
+            return {name: np.array(part) for name, part in parts.items()}
         return np.array(observation)
 
     def _stack(self, rows: list[Any]) -> Any:

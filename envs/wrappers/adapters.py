@@ -1,7 +1,6 @@
 """Bring any environment's observations to a form that Stable-Baselines3's vector environments can stack."""
 
 import functools
-import hashlib
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, SupportsFloat
 
@@ -9,13 +8,12 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 from minigrid.core.mission import MissionSpace
-from numpy.typing import NDArray
 
 from reconmem.envs.wrappers.masks import ACTION_MASK, mask_names, mask_reader, mask_size
+from reconmem.envs.wrappers.text import TEXT_FEATURES, WORDS, encode_text, encode_words, words_space
 from reconmem.errors import InputError
 
 WHOLE = "observation"  # the key of an observation that has no parts
-TEXT_FEATURES = 128
 TEXT_SPACES = (spaces.Text, MissionSpace)
 ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
@@ -42,7 +40,8 @@ def flatten_space(space: spaces.Space[Any]) -> spaces.Space[Any]:
     if isinstance(space, ARRAY_SPACES):
         return space
     parts: dict[str, spaces.Space[Any]] = {}
-    for name, part in leaves(space):
+    words = [(name + WORDS, words_space(part)) for name, part in leaves(space) if isinstance(part, spaces.Text)]
+    for name, part in (*leaves(space), *words):
         if isinstance(part, TEXT_SPACES):
             part = spaces.Box(-1, 1, (TEXT_FEATURES,), np.float32)
         if not isinstance(part, ARRAY_SPACES):
@@ -58,21 +57,21 @@ def flatten_space(space: spaces.Space[Any]) -> spaces.Space[Any]:
     return spaces.Dict(parts)
 
 
-def flatten_observation(observation: Any) -> dict[str, Any]:
-    """Name the parts as `flatten_space` does, with text encoded. A flat observation comes back as it is."""
-    return {name: encode_text(part) if isinstance(part, str) else part for name, part in leaves(observation)}
+def flatten_observation(observation: Any, space: spaces.Space[Any] | None = None) -> dict[str, Any]:
+    """Name the parts as `flatten_space` does. A flat observation comes back as it is.
 
-
-@functools.lru_cache(maxsize=4096)
-def encode_text(text: str) -> NDArray[np.float32]:
-    """The mean of a fixed ±1 code for each word, and for each word at its position. It needs no vocabulary."""
-    words = text.split()
-    features = [*words, *(f"{position} {word}" for position, word in enumerate(words))]
-    digests = b"".join(hashlib.shake_128(feature.encode()).digest(TEXT_FEATURES // 8) for feature in features)
-    bits = np.unpackbits(np.frombuffer(digests, np.uint8)).reshape(-1, TEXT_FEATURES)
-    code = ((2.0 * bits - 1).sum(0) / max(len(features), 1)).astype(np.float32)
-    code.flags.writeable = False
-    return code
+    A text, or a list of them, gives its code, and its words if the flat `space` has a part for them.
+    """
+    parts = dict(leaves(observation))
+    for name in [
+        name for name, part in parts.items() if isinstance(part, str | list) and np.array(part).dtype.kind == "U"
+    ]:
+        texts = np.array(parts[name], object)
+        parts[name] = np.vectorize(encode_text, signature="()->(code)")(texts)
+        if (words := dict(leaves(space)).get(name + WORDS)) is not None:
+            encode = functools.partial(encode_words, places=words.shape[0])
+            parts[name + WORDS] = np.vectorize(encode, signature="()->(place,byte)")(texts)
+    return parts
 
 
 class FlatObservation(gym.Wrapper[Any, Any, Any, Any]):
@@ -95,6 +94,9 @@ class FlatObservation(gym.Wrapper[Any, Any, Any, Any]):
             elif parts[name] is not part:
                 convert = functools.partial(np.asarray, dtype=parts[name].dtype)
             self._routes.append((name, path, convert))
+            if isinstance(part, spaces.Text):
+                places = words_space(part).shape[0]
+                self._routes.append((name + WORDS, path, functools.partial(encode_words, places=places)))
 
         self._mask = None if mask_names(parts) else mask_reader(env)
         if self._mask:

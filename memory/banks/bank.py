@@ -37,6 +37,11 @@ class Bank(NamedTuple):
         """With free slots added."""
         return Bank(*(F.pad(part, (0, 0) * (part.dim() - 2) + (0, capacity - part.shape[1])) for part in self))
 
+    def narrowed(self, capacity: int) -> "Bank":
+        """With just the newest memories."""
+        order = self.ages.where(self.ages > 0, self.ages.max() + 1).argsort(dim=1, stable=True)[:, :capacity]
+        return Bank(*(part[torch.arange(len(order), device=order.device).unsqueeze(1), order] for part in self))
+
     def select(self, rows: Tensor) -> "Bank":
         """A copy with just `rows`."""
         return Bank(*(part.index_select(0, rows % len(part)) for part in self))

@@ -184,7 +184,7 @@ class ReconstructiveMemory(nn.Module):
         if known:  # no two traces are as old as each other, unless they are written back
             ages, slots = known.ages, (query.catalogue.ages.unsqueeze(1) == known.ages.unsqueeze(2)).byte().argmax(2)
         reader, rank = decoded = chosen(ages)
-        gains = present.new_zeros(*ages.shape, present.shape[1])
+        gains = present.new_zeros(*ages.shape, keys.gain_size)
         features, code = (
             present.new_zeros(len(rows), self.read_size),
             F.pad(request, (0, keys.code_size - keys.request_size)),

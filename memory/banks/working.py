@@ -33,7 +33,7 @@ class WorkingMemory(nn.Module, ABC):
     """Each head returns a weighted mean of the memories.
 
     A memory is what `encode` gives, which `addressing` selects by, and then extra features that reads only return. The
-    bank has `slots`, and can grow to as many as `addressing` tells ages apart.
+    bank has `slots`, from those that it starts with to as many as `addressing` tells ages apart.
     """
 
     read_size: int
@@ -44,6 +44,7 @@ class WorkingMemory(nn.Module, ABC):
     def __init__(self, addressing: Addressing, memory_size: int, slots: int, eviction: str) -> None:
         super().__init__()
         self.memory_size, self.slots, self.most_slots = memory_size, slots, len(addressing.age_scores) - 2
+        self.fewest_slots = slots
         self.eviction = EVICTIONS[eviction](memory_size)
         self.addressing = addressing
 

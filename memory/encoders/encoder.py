@@ -42,6 +42,7 @@ class Branch(nn.Module):
 
     is_raw = False  # whether its trace is just its embedding, with nothing to decode
     learns = True  # to reconstruct the environment's observations
+    has_layout = True  # whether the controller is shown all of its places, if it has any
     stored_as = torch.float32  # its units, in a bank
     centre: Tensor
     spread: Tensor
@@ -121,14 +122,18 @@ class Encoder(nn.Module):
         self.branches = list(branches)
         self.branch = nn.ModuleList(branches)  # registers them; the plain list keeps their type
         self.layers = layers = [layer for branch in branches for layer in branch.layers]
+        self.layers_beside_tops = [
+            layer for each in branches for layer in each.layers if layer is not each.layers[each.top]
+        ]
         self.unit_counts = [math.prod(layer.shape) for layer in layers]
         self.switch_counts = [math.prod(layer.shape) for layer in layers if layer.pools]
         tops = [branch.top_shape for branch in branches]
         self.embedding_size = sum(shape[0] for shape in tops)
         self.top_counts = [math.prod(shape) for shape in tops]
         self.stored_as = min((branch.stored_as for branch in branches), key=lambda dtype: dtype.itemsize)
-        self.map_shapes = [shape for shape in tops if len(shape) > 1]  # the pictures' top layers
-        self.layout_size = sum(map(math.prod, self.map_shapes))
+        self.map_shapes = [shape for shape in tops if len(shape) > 1]  # the top layers of pictures, then of sentences
+        self.layout_shapes = [each.top_shape for each in branches if each.has_layout and len(each.top_shape) > 1]
+        self.layout_size = sum(map(math.prod, self.layout_shapes))
         self.is_raw = all(branch.is_raw for branch in branches)
         self.seen_statistics = Unchanged() if self.is_raw else Whitener(self.embedding_size)
         self.layout_statistics = Standardiser(self.layout_size)
@@ -171,7 +176,8 @@ class Encoder(nn.Module):
             tops.append(branch_units[branch.top])
         units, switches = {"all": (units, switches), "tops": (tops, []), "none": ([], [])}[traced]
         trace = Trace(_unravel(units, like=tops[0]), _unravel(switches, like=tops[0]).int())
-        return Percept(trace, self._embed(tops), _unravel([top for top in tops if top.dim() > 2], like=tops[0]))
+        maps = [top for top in tops if top.dim() > 2][: len(self.layout_shapes)]
+        return Percept(trace, self._embed(tops), _unravel(maps, like=tops[0]))
 
     def split(self, trace: Trace) -> list[LayerTrace]:
         switches = iter(trace.switches.split(self.switch_counts, 1) if self.switch_counts else ())
@@ -228,13 +234,15 @@ class Encoder(nn.Module):
 
     def attend(self, trace: Trace, key: Tensor) -> Tensor:
         """Each picture's top features, averaged over places by `key`."""
-        means = []
-        for features, weights in zip(self.tops(trace.units), self.tops(key), strict=True):
-            if features.dim() > 2:
-                total = weights.sum(2)
-                features = (features * weights).sum(2) / (total + 1e-6) * (total > 0)  # a shut channel has no mean
-            means.append(features)
-        return torch.cat(means, 1)
+        return torch.cat([*map(_averaged, self.tops(trace.units), self.tops(key))], 1)
+
+    def attend_beside_tops(self, trace: Trace, key: Tensor) -> Tensor:
+        """The same for each of the other layers."""
+        parts = zip(self.layers, self.split(trace), self.split(trace._replace(units=key)), strict=True)
+        means = [
+            _averaged(units, weights) for layer, (units, _), (weights, _) in parts if layer in self.layers_beside_tops
+        ]
+        return _unravel(means, like=key)
 
     def tops(self, units: Tensor) -> list[Tensor]:
         """Each branch's top layer in `units` [batch, unit], as [batch, channel], with a place axis for a picture."""
@@ -253,17 +261,25 @@ class Encoder(nn.Module):
         return Trace(torch.cat(tuple(self.top_units(trace.units)), -1), trace.switches[..., :0])
 
     def feature_maps(self, trace: Trace) -> list[Tensor]:
-        """Each picture's standardised top features [batch, channel, place]."""
-        maps = [top for top in self.tops(trace.units) if top.dim() > 2]
-        layout = self.layout_statistics(_unravel(maps, like=trace.units))
-        parts = layout.split([math.prod(each.shape[1:]) for each in maps], 1) if maps else ()
-        return [part.view_as(each) for part, each in zip(parts, maps, strict=True)]
+        """Each picture's standardised top features [batch, channel, place], then each sentence's."""
+        maps, count = [top for top in self.tops(trace.units) if top.dim() > 2], len(self.layout_shapes)
+        layout = self.layout_statistics(_unravel(maps[:count], like=trace.units))
+        parts = layout.split([math.prod(shape) for shape in self.layout_shapes], 1) if count else ()
+        return [*(part.view_as(each) for part, each in zip(parts, maps, strict=False)), *maps[count:]]
 
 
 def rescale(signal: Tensor) -> Tensor:
     """Scale each item of a batch to a peak of 1."""
     peak = signal.abs().amax(tuple(range(1, signal.dim())), keepdim=True)
     return signal / (peak + 1e-4)
+
+
+def _averaged(features: Tensor, weights: Tensor) -> Tensor:
+    """[batch, channel, ...] → [batch, channel]. A shut channel has no mean."""
+    if features.dim() == 2:
+        return features
+    total = weights.flatten(2).sum(2)
+    return (features * weights).flatten(2).sum(2) / (total + 1e-6) * (total > 0)
 
 
 def _unravel(tensors: Sequence[Tensor], like: Tensor) -> Tensor:

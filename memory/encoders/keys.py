@@ -11,18 +11,20 @@ from torch import Tensor, nn
 
 from reconmem.errors import check_range
 from reconmem.memory.encoders.encoder import Branch, Encoder, Trace, rescale
+from reconmem.memory.encoders.statistics import RunningStandardiser
 
 
 class Recall(NamedTuple):
     features: Tensor  # [batch, recall_size]: the embedding of what was reconstructed, then where in each picture it was
     code: Tensor  # [batch, code_size], of the key that was used
-    gain: Tensor  # [batch, feature], what decoding added to a `glance`
+    gain: Tensor  # [batch, feature], what decoding, or the other layers, added to a `glance`
 
 
 class UnitKey(nn.Module, ABC):
     """A controller's request, aimed at one trace, is a code. The code expands into a key over all of the units.
 
     Any key can be limited to `layers`, counted from 0 over all branches, and to the top `density` of each layer.
+    One that never `decodes` is the rival to reconstruction: it returns each layer's units, averaged by the key.
     """
 
     code_size: int
@@ -32,13 +34,20 @@ class UnitKey(nn.Module, ABC):
     takes_cue = False  # whether `aim` needs the units of another memory
     opened: Tensor
 
-    def __init__(self, encoder: Encoder, layers: Sequence[int] = (), density: float = 1.0) -> None:
+    def __init__(
+        self, encoder: Encoder, layers: Sequence[int] = (), density: float = 1.0, decodes: bool = True
+    ) -> None:
         super().__init__()
         for layer in layers:
             check_range("a key's layer", layer, 0, len(encoder.layers) - 1, whole=True)
         self.unit_counts, self.layers, self.density = encoder.unit_counts, layers, density
         self.code_size = self.request_size = sum(self.unit_counts)
-        self.recall_size = encoder.embedding_size
+        self.recall_size = self.gain_size = encoder.embedding_size
+        self.attended = None
+        if not decodes:
+            self.gain_size = sum(layer.shape[0] for layer in encoder.layers_beside_tops)
+            self.recall_size += self.gain_size
+            self.attended = RunningStandardiser(self.recall_size)
         opened = [torch.full((count,), float(index in layers)) for index, count in enumerate(self.unit_counts)]
         self.register_buffer("opened", torch.cat(opened), persistent=False)
 
@@ -79,6 +88,9 @@ class UnitKey(nn.Module, ABC):
         code = self.aim(request, encoder, trace, cue)
         key = functools.cache(lambda: self(code))  # costly, and a replay may not need it
         glance = self.glance(code, key, encoder, trace)
+        if self.attended:
+            gain = encoder.attend_beside_tops(trace, key()) if gain is None else gain
+            return Recall(torch.cat([self.attended(torch.cat([glance, gain], 1)), *self.where(code)], 1), code, gain)
         if gain is None:
             gain = encoder.reencode(encoder.decode(trace, key())) - glance.detach()
         return Recall(torch.cat([encoder.recalled_statistics(glance + gain), *self.where(code)], 1), code, gain)
@@ -104,8 +116,10 @@ class FactorisedKey(UnitKey):
     gate_of_unit: Tensor
     place_of_unit: Tensor
 
-    def __init__(self, encoder: Encoder, layers: Sequence[int] = (), density: float = 1.0) -> None:
-        super().__init__(encoder, layers, density)
+    def __init__(
+        self, encoder: Encoder, layers: Sequence[int] = (), density: float = 1.0, decodes: bool = True
+    ) -> None:
+        super().__init__(encoder, layers, density, decodes)
         self.place_counts = [math.prod(branch.top_shape[1:]) for branch in encoder.branches]  # a vector has one place
         self.pictures = [index for index, branch in enumerate(encoder.branches) if len(branch.top_shape) > 1]
         self.gates, gate_of_unit = 0, []
@@ -173,8 +187,10 @@ class CachedKey(FactorisedKey):
 
     takes_cue = True
 
-    def __init__(self, encoder: Encoder, layers: Sequence[int] = (), density: float = 1.0) -> None:
-        super().__init__(encoder, layers, density)
+    def __init__(
+        self, encoder: Encoder, layers: Sequence[int] = (), density: float = 1.0, decodes: bool = True
+    ) -> None:
+        super().__init__(encoder, layers, density, decodes)
         self.code_size += sum(self.unit_counts)
 
     def aim(self, request: Tensor, encoder: Encoder, trace: Trace, cue: Tensor | None) -> Tensor:

@@ -27,5 +27,9 @@ class Motion(nn.Module):
     def forward(self, now: Tensor, before: Tensor) -> Tensor:
         """Two layouts [batch, top unit] → [batch, size]"""
         maps = torch.stack([now, before]).split([math.prod(shape) for shape in self.map_shapes], 2)
-        mixed = (mixer @ pair.unflatten(2, (mixer.shape[3], -1)) for mixer, pair in zip(self.mixers, maps, strict=True))
-        return torch.cat([pair.prod(0).sum(2) / math.sqrt(pair.shape[3]) for pair in mixed], 1)
+        features = []
+        for mixer, pair in zip(self.mixers, maps, strict=True):
+            by_place = pair.unflatten(2, (mixer.shape[3], -1)).mT.flatten(1, 2)  # [2, batch × place, channel]
+            mixed = (by_place @ mixer[:, 0].mT).unflatten(1, (len(now), -1))
+            features.append((mixed[0] * mixed[1]).sum(1) / math.sqrt(mixed.shape[2]))
+        return torch.cat(features, 1)

@@ -12,6 +12,7 @@ from reconmem.memory.encoders.keys import FactorisedKey
 from reconmem.memory.encoders.pretrained import PretrainedBranch
 from reconmem.memory.encoders.statistics import Standardiser, Unchanged
 from reconmem.memory.encoders.strided import StridedBranch
+from reconmem.muon import MUON_GAIN, MuonAdam, Rule
 
 BATCH = 64
 LEARNING_RATE = 6e-3
@@ -72,23 +73,31 @@ def _train(
     if not learned:
         return {}
     encoder, inputs = Encoder([whole.branches[index] for index in learned]), [inputs[index] for index in learned]
-    parameters: list[Tensor] = list(encoder.requires_grad_(True).parameters())
+    trained = nn.ModuleList([encoder.requires_grad_(True)])
     if labelled is not None:
         labelled = labelled._replace(inputs=[labelled.inputs[index] for index in learned])
         sizes = encoder.embedding_size, labelled.classes.shape[1]
-        classifier = nn.utils.skip_init(nn.Linear, *sizes, device=parameters[0].device)
+        classifier = nn.utils.skip_init(nn.Linear, *sizes, device=whole.pretrained.device)
         for parameter in classifier.parameters():
-            parameters.append(nn.init.zeros_(parameter))
-    optimiser = torch.optim.Adam(parameters, learning_rate)
+            nn.init.zeros_(parameter)
+        trained.append(classifier)
+        frequency, variance = labelled.classes.mean().item(), labelled.classes.var().item() + 1e-3
+    by_muon, by_adam = Rule(True, MUON_GAIN), Rule(False, 1)
+    optimiser = MuonAdam(
+        (name, each, by_muon if each.dim() == 4 and learning_rate == LEARNING_RATE else by_adam)
+        for name, each in trained.named_parameters()
+    )
 
     losses: dict[str, Tensor] = {}
     for update in progress(range(updates)):
         losses["reconstruction"] = reconstruction_loss(encoder, _draw(inputs, BATCH, generator, whole), generator)
         if labelled is not None:
             *examples, classes = _draw([*labelled.inputs, labelled.classes], BATCH, generator, whole)
-            logits = classifier(encoder.encode(encoder.normalise(examples)).embedding)
-            losses["classification"] = F.binary_cross_entropy_with_logits(logits, classes)
-        optimiser.param_groups[0]["lr"] = learning_rate * min(1, 2 * (1 - update / updates))
+            guesses = frequency + classifier(encoder.encode(encoder.normalise(examples)).embedding)
+            # Cross-entropy is content once classes can be told apart. This makes each one a direction, so that sums
+            # and means of memories can still be read.
+            losses["classification"] = F.mse_loss(guesses, classes) / variance
+        optimiser.set_learning_rate(learning_rate * min(1, 2 * (1 - update / updates)))
         optimiser.zero_grad()
         torch.stack(list(losses.values())).sum().backward()
         optimiser.step()

@@ -25,6 +25,7 @@ from reconmem.memory.photos import store as photo_store
 from reconmem.memory.photos.keys import Region
 from reconmem.memory.photos.refinement import refine
 from reconmem.memory.photos.store import Entry
+from reconmem.memory.photos.summary import representatives
 from reconmem.memory.settings import FAITHFUL, REFINEMENTS, Consolidation
 from reconmem.pictures import MAX_PICTURES, AnyPicture, Pixels, square
 from reconmem.sources import Name
@@ -143,6 +144,15 @@ class PhotoMemory:
 
     def nearest(self, embedding: Tensor, top: int = 5, layer: int | None = None) -> list[Match]:
         return self._best(F.cosine_similarity(self._catalogue(MEAN, self._channels(layer)), embedding[None]), top)
+
+    def summary(self, count: int, names: Sequence[str] | None = None) -> list[str]:
+        """The `count` of `names`, or of all, from which the rest are best recalled; fewer if the rest are copies."""
+        check_range("count", count, 1, whole=True)
+        names = list(self.entries if names is None else names)
+        if not names:
+            raise InputError("there is nothing to summarise")
+        embeddings = photo_store.gists(list(map(self._entry, names)), self._channels(None))[:, MEAN]
+        return [names[index] for index in representatives(embeddings, count)]
 
     def exciting(self, layer: int, channel: int, top: int = 5) -> list[Match]:
         """By the strongest response of one unit."""

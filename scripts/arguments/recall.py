@@ -19,12 +19,14 @@ class Arguments:
     """Recall the pictures that are most like this one."""
     unit: Annotated[tuple[int, int] | None, tyro.conf.arg(metavar="LAYER CHANNEL")] = None
     """Recall the pictures that excited this unit most, and only the places where they did."""
+    summary: Annotated[int | None, tyro.conf.arg(metavar="N")] = None
+    """Recall the N pictures, or moments, from which the rest are best recalled."""
     layer: tuple[int, ...] = ()
     """Reconstruct from these layers alone, from 0 to 5. --like then compares in the highest of them."""
     region: Annotated[tuple[float, float, float, float] | None, tyro.conf.arg(metavar="LEFT TOP RIGHT BOTTOM")] = None
     """Reconstruct only this part of each square picture. Its edges run from 0 to 1."""
     top: int = 6
-    """Pictures to recall. With neither --like nor --unit, they are spread evenly over the folder."""
+    """Pictures to recall. Unless another option chooses them, they are spread evenly over the folder."""
     refinements: int = REFINEMENTS
     """Passes that sharpen each reconstruction."""
     out: Path = Path("recall.png")

@@ -29,6 +29,7 @@ STEPS = [  # each leads from one version to the next
     _step(formats.settings_from_format_4, VERSION_1_RUN),  # it did not state its version, or any setting that was None
     _step(formats.settings_from_format_5, {}),
     _step(formats.settings_from_format_6, {}),
+    _step(formats.settings_from_format_7, {}),
 ]
 VERSION = len(STEPS) + 1
 

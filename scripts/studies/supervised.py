@@ -16,10 +16,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.tensorboard import SummaryWriter
 
-from reconmem.agents.training.optimizer import MUON_GAIN, MuonAdam, Rule, is_hidden_matrix
+from reconmem.agents.training.optimizer import is_hidden_matrix
 from reconmem.archive import atomic_write
 from reconmem.envs.sequences import Sequences
 from reconmem.memory.ntm.machine import NTM
+from reconmem.muon import MUON_GAIN, MuonAdam, Rule
 from reconmem.scripts.console import console
 
 CONVERGED = 0.05  # wrong bits a sequence

@@ -16,7 +16,7 @@ RETRAINED = (
     Trial("CuedSearch", "without-look"),
     Trial("Recognition", "without-working"),
     Trial("CuedRecall", "without-reconstructive"),
-    Trial("CuedRecall", "place-keeping"),
+    Trial("CuedRecall", "attention"),
 )
 Results = dict[tuple[str, str], list[dict[str, Any]]]  # (task, agent) → one result for each seed
 

@@ -30,9 +30,8 @@ RIVALS = {  # options of `reconmem train`
     "without-look": "--without look",
     "without-working": "--without working --reconstructive-capacity 32",
     "without-reconstructive": "--without reconstructive",
-    "place-keeping": "--without look reconstructive --keeps-layout",
+    "attention": "--no-decodes",
 }
-EXTRA_TIME = {"place-keeping": 3}  # the closest rival, and slow to take off
 RIVALS_SOLVED_AT = 0.98
 
 
@@ -43,7 +42,7 @@ class StudyArguments:
     only: str = "*"
     """Train only the runs whose names match this pattern, such as 'Chase-*'."""
     rival_minutes: float = 3.0
-    """Time for each agent other than `reconstructive`, which runs to its end. `place-keeping` gets triple."""
+    """Time for each agent other than `reconstructive`, which runs to its end."""
     episodes: int = 500
     """Episodes in each score."""
     config: Path | None = None
@@ -175,8 +174,7 @@ def _options(trial: Trial, arguments: StudyArguments) -> list[str]:
     if trial.agent in RIVALS:
         window = max(16, 2 * _episode_length(trial.task))  # an LSTM learns only as far back as its gradient flows
         options += RIVALS[trial.agent].format(window=window, batch=16 * window).split()
-        minutes = arguments.rival_minutes * EXTRA_TIME.get(trial.agent, 1)
-        options += ["--minutes", str(minutes), *arguments.target().split()]
+        options += ["--minutes", str(arguments.rival_minutes), *arguments.target().split()]
     return [*options, "--config", str(arguments.config)] if arguments.config else options
 
 

@@ -18,8 +18,10 @@ from reconmem.agents.models.base import OPERATIONS, OUTPUT, Agent, ReadRecord, S
 from reconmem.agents.networks import head
 from reconmem.agents.networks.observations import Batch, check_finite
 from reconmem.agents.policy import Decision, MemoryPolicy
+from reconmem.agents.sentences import recalled_words
 from reconmem.agents.training import reports
 from reconmem.envs.tasks.base import MemoryTask
+from reconmem.envs.tasks.exam import Exam
 from reconmem.envs.wrappers.adapters import WHOLE, flatten_observation, leaves
 
 LARGEST_SIDE = 256  # pixels of a kept picture
@@ -33,8 +35,9 @@ class Tick:
     operation: str
     probabilities: list[float] | None  # the head's, over OPERATIONS; None if it had no choice
     weights: list[list[float]] | None = None  # [head, memory], over the step's list for that bank
-    source: int | None = None  # the step whose picture the key was laid over
+    source: int | None = None  # the step whose observation the key was laid over
     panels: list[Image.Image] | None = None  # that picture, the key over it, the reconstruction
+    words: list[tuple[str, float]] | None = None  # that step's sentence as it was recalled, with each word's strength
 
 
 @dataclass
@@ -70,19 +73,22 @@ class Witness(gym.Wrapper[Any, Any, Any, Any]):
 
     def caption(self) -> str:
         task = self._task("observation_space")
-        if task and (words := task.caption(self.last_observation)):
+        if isinstance(task, MemoryTask) and (words := task.caption(self.last_observation)):
             return words
         parts = ((name, _summary(part)) for name, part in leaves(self.last_observation))
         return "; ".join(text if name == WHOLE else f"{name}: {text}" for name, text in parts if text)[:LONGEST_TEXT]
+
+    def words(self) -> list[str]:
+        return [word for _, part in leaves(self.last_observation) if isinstance(part, str) for word in part.split()]
 
     def name_action(self, action: Any) -> str:
         task = self._task("action_space")
         return task.action_names[action] if task else _as_text(action)
 
-    def _task(self, space: str) -> MemoryTask | None:
+    def _task(self, space: str) -> MemoryTask | Exam | None:
         """One of ours, unless a wrapper has changed that space."""
         task = self.unwrapped
-        return task if isinstance(task, MemoryTask) and getattr(self, space) is getattr(task, space) else None
+        return task if isinstance(task, MemoryTask | Exam) and getattr(self, space) is getattr(task, space) else None
 
 
 def record(
@@ -108,6 +114,7 @@ def _play(
 ) -> Episode:
     steps: list[Step] = []
     seen: list[Batch] = []
+    vocabulary: dict[str, None] = {}  # the episode's words so far
     abandon_games(env)
     observation, rewards, state = env.reset(), np.zeros(1), policy.initial_state(1)
     keeper, elapsed = Scorekeeper(env, 1, max_steps), np.zeros(1, int)
@@ -115,6 +122,7 @@ def _play(
         time = len(steps)
         seen.append(flatten_observation(observation))
         check_finite(seen[-1], f"step {time}")
+        vocabulary |= dict.fromkeys(witness.words())
         phase = str(witness.last_info.get("phase", ""))[:LONGEST_TEXT]
         step = Step(
             _picture(policy, witness, seen[-1]), witness.caption(), phase, _banks(policy.agent, state.agent, time)
@@ -123,7 +131,7 @@ def _play(
         with reports.recording_reads(policy.agent, time, reads):
             situation = policy.perceive(seen[-1], elapsed, rewards, state)
             actions, decision, state = policy.act(situation, state, deterministic, generator)
-        step.ticks = _ticks(policy, decision.thought, [read for _, read in reads], seen)
+        step.ticks = _ticks(policy, decision.thought, [read for _, read in reads], seen, list(vocabulary))
         _describe_decision(step, decision, policy, witness)
         observation, rewards, dones, infos = env.step(actions)
         keeper.note(rewards, dones, infos)
@@ -163,22 +171,31 @@ def _banks(agent: Agent, state: State, time: int) -> dict[str, list[int]]:
     return {name: sorted((time - ages[ages > 0]).tolist()) for name, ages in agent.ages(state).items()}
 
 
-def _ticks(policy: MemoryPolicy, thought: Thought, reads: list[ReadRecord], seen: list[Batch]) -> list[Tick]:
+def _ticks(
+    policy: MemoryPolicy, thought: Thought, reads: list[ReadRecord], seen: list[Batch], vocabulary: list[str]
+) -> list[Tick]:
     decided, ticks = head.decided(thought.operations[0]), []
     for operation, logits in zip(thought.operations[0, decided], thought.operation_logits[0, decided], strict=True):
         ticks.append(Tick(OPERATIONS[operation], logits.softmax(0).tolist()))
         if reads and reads[0].operation == operation:  # a lesioned operation leaves no record
-            _describe_read(ticks[-1], reads.pop(0), policy, seen)
+            _describe_read(ticks[-1], reads.pop(0), policy, seen, vocabulary)
     is_forced = not ticks or ticks[-1].operation != OPERATIONS[OUTPUT]
     return ticks + [Tick(OPERATIONS[OUTPUT], None)] * is_forced
 
 
-def _describe_read(tick: Tick, read: ReadRecord, policy: MemoryPolicy, seen: list[Batch]) -> None:
+def _describe_read(
+    tick: Tick, read: ReadRecord, policy: MemoryPolicy, seen: list[Batch], vocabulary: list[str]
+) -> None:
     if read.weights is not None and read.ages is not None:
         oldest_first = read.ages[0].argsort(descending=True)[: read.ages[0].count_nonzero()]
         tick.weights = read.weights[0][:, oldest_first].double().round(decimals=4).tolist()
     (age,) = read.best_ages()
-    if read.code is not None and age is not None and policy.reader.spatial:
+    if read.code is None or age is None:
+        return
+    if policy.reader.sentences:
+        tick.source = len(seen) - 1 - age
+        tick.words = recalled_words(policy, seen[tick.source], read.code[0], vocabulary)
+    if policy.reader.spatial:
         tick.source = len(seen) - 1 - age
         tick.panels = [_as_image(panel) for panel in pictures.panels(policy, seen[tick.source], read.code[0])]
 

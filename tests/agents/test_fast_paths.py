@@ -45,6 +45,8 @@ SMALL_BANKS = {"working_capacity": 4, "reconstructive_capacity": 3}
         (None, {"max_operations": 3, "layers": 2, "working_capacity": 3}),
         (None, {"persistent": True, "working_capacity": 5, "eviction": "lru"}),
         (PICTURE, SMALL_BANKS | {"keeps_motion": True, "keeps_layout": True, "imagines": True}),
+        (PICTURE, SMALL_BANKS | {"decodes": False}),
+        (spaces.Text(12, charset="ab "), SMALL_BANKS),
         (
             PICTURE,
             SMALL_BANKS | {"key": "cached", "selection": "recency", "eviction": "learned", "checks_fidelity": True},
@@ -60,7 +62,7 @@ def test_a_windows_reads_at_once_have_the_values_and_gradients_of_single_steps(s
 
     def replayed():
         (batch,) = rollout.minibatches(48, None)
-        decision = replay(policy, batch)
+        decision = replay(policy, batch._replace(steps=batch.steps._replace(recalled=None)))
         loss = (step_log_prob(policy, decision, batch.steps.actions) + decision.value + decision.thought.penalty).mean()
         return decision.distribution, decision.value, torch.autograd.grad(loss, weights, materialize_grads=True)
 

@@ -56,7 +56,8 @@ def test_every_format_has_a_record():
 
 
 @pytest.mark.parametrize("record", RECORDS, ids=lambda record: record.stem)
-def test_a_saved_agent_gives_the_probabilities_that_it_gave_and_still_trains(record):
+def test_a_saved_agent_gives_the_probabilities_that_it_gave_and_still_trains(record, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples")
     expected = json.loads(record.read_text())
     model = MemoryPPO.load(checkpoint(record), expected["env"], env_kwargs=expected["env_kwargs"])
     for mode in expected.keys() & {"greedy", "forced"}:

@@ -13,7 +13,7 @@ from toys import AGENTS, Noise, play, tiny
 
 from reconmem import MemoryPPO, make_env
 from reconmem.agents.networks.observations import ObservationReader, Part
-from reconmem.envs.wrappers.adapters import encode_text
+from reconmem.envs.wrappers.text import encode_text
 from reconmem.errors import InputError
 
 shapes = st.lists(st.integers(1, 6), max_size=3).map(tuple)

@@ -22,10 +22,11 @@ from reconmem.agents.models.base import OUTPUT
 from reconmem.agents.settings import PPOSettings
 from reconmem.agents.training import pace
 from reconmem.agents.training.losses import ppo_loss, replay, step_log_prob
-from reconmem.agents.training.optimizer import MuonAdam, orthogonalised
+from reconmem.agents.training.optimizer import policy_optimizer
 from reconmem.agents.training.rollout import actor_lambda
 from reconmem.envs.wrappers.stagger import Stagger
 from reconmem.errors import InputError
+from reconmem.muon import orthogonalised
 
 
 @pytest.mark.parametrize("agent", AGENTS)
@@ -356,7 +357,7 @@ def test_muon_keeps_a_matrixs_directions_and_evens_out_their_sizes():
 @pytest.mark.parametrize("muon", [False, True])
 def test_only_muon_gives_a_faint_direction_a_full_step(muon):
     layer = torch.nn.Linear(5, 5)
-    optimizer, before = MuonAdam.for_policy(layer, muon), layer.weight.detach().clone()
+    optimizer, before = policy_optimizer(layer, muon), layer.weight.detach().clone()
     layer.weight.grad = torch.ones(5, 5) + 0.1 * torch.eye(5)
     optimizer.step()
     sizes = torch.linalg.svdvals(layer.weight.detach() - before)

@@ -11,6 +11,7 @@ from stable_baselines3 import PPO
 from toys import episode, total
 
 from reconmem import make_env
+from reconmem.envs import DATA_TASKS
 from reconmem.errors import InputError
 
 HARDER = {
@@ -21,6 +22,7 @@ HARDER = {
     "FlashPreview": {"objects": 15, "size": 9, "delay": 3},
     "MultiView": {"views": 5, "grid": 4, "questions": 8, "delay": 2},
     "Chase": {"frames": 10, "bystanders": 3, "missing": 0.3, "grid": 5, "delay": 2},
+    "Captions": {"frames": 6, "bystanders": 2, "delay": 1},
     "CuedSearch": {"grid": 6, "crowding": 0.9, "questions": 2},
     "Copy": {"bits": 2, "min_length": 5, "max_length": 12, "delay": 2},
     "RepeatCopy": {"bits": 2, "min_length": 3, "max_length": 5, "max_repeats": 6, "delay": 1},
@@ -42,7 +44,7 @@ def env(request):
 
 
 def test_every_registered_environment_is_covered():
-    assert set(HARDER) == {spec.name for spec in gym.registry.values() if spec.namespace == "reconmem"}
+    assert {*HARDER, *DATA_TASKS} == {spec.name for spec in gym.registry.values() if spec.namespace == "reconmem"}
 
 
 @variants(HARDER)

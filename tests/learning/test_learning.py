@@ -99,6 +99,31 @@ def test_the_defaults_learn_a_task_that_needs_the_working_read(env_id, target, m
     assert score(trained_until(target, env_id, most_steps), env_id, lesions=["working"]) < chance + 0.25
 
 
+def test_the_defaults_learn_to_answer_from_sentences(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    model = trained_until(0.9, "whereabouts:Whereabouts-v0", 80_000)
+    assert score(model, "Whereabouts-v0", 200, lesions=["working", "reconstructive"]) < 0.7
+
+
+class Climb(gym.Env):
+    """Only one action in 6 goes up a rung, another on each, and the rest do nothing. The top pays, if it is in time."""
+
+    observation_space, action_space = spaces.Discrete(21), spaces.Discrete(6)
+
+    def reset(self, seed=None, options=None):
+        self.rung = self.time = 0
+        return 0, {}
+
+    def step(self, action):
+        self.rung, self.time = self.rung + int(action == self.rung**2 % 6), self.time + 1
+        return self.rung, float(self.rung == 20), self.rung == 20 or self.time == 30, False, {}
+
+
+def test_novelty_leads_to_a_reward_that_random_play_never_finds():
+    env = vectorised(*(Climb() for _ in range(64)))
+    assert evaluate(MemoryPPO("mlp", env, seed=0).learn(20_000).policy, env, 1).mean_return == 1
+
+
 def test_the_transformer_learns_a_fixed_delay():
     trained_until(0.9, "popgym:popgym-RepeatPreviousEasy-v0", 150_000, "transformer")
 

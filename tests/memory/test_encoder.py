@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
 
+from reconmem.envs.tasks import sprites
 from reconmem.memory.encoders.encoder import Branch, Encoder
 from reconmem.memory.encoders.keys import FactorisedKey
 from reconmem.memory.encoders.layers import ConvLayer, DenseLayer
@@ -81,6 +82,16 @@ def test_a_key_is_a_gate_times_a_place():
     lower_key, upper_key = [0.1, 0.1, 0.4, 0.4] * 2, [0.15, 0.6, 0, 0]
     assert_close(keys(torch.tensor([gates + places])), torch.tensor([lower_key + upper_key]))
     assert keys.barrier(torch.tensor([gates + places])).item() == pytest.approx(-math.log(0.4 * 1.6) / 2)
+
+
+def test_labels_make_each_class_a_direction_of_the_embedding():
+    pictures, present = sprites.labelled(1024, 2, np.random.default_rng(0))
+    inputs, classes = [torch.from_numpy(pictures).movedim(3, 1)], torch.from_numpy(present.any(2)).float()
+    encoder = Encoder.for_shapes([(3, 16, 16)])
+    pretrain(encoder, inputs, Labelled(inputs, classes), updates=150, generator=torch.Generator().manual_seed(0))
+    features = F.pad(encoder(inputs).embedding, (0, 1), value=1).double()
+    errors = features @ torch.linalg.pinv(features) @ classes.double() - classes
+    assert errors.square().mean() < 0.1 * classes.var()
 
 
 def test_a_key_on_one_place_recalls_only_that_place():

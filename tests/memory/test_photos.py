@@ -3,18 +3,18 @@
 import sys
 from pathlib import Path
 
-import av
 import numpy as np
 import pytest
 import torch
 from PIL import Image
 from torch import nn
 from torch.testing import assert_close
-from toys import ROOT, paint_folder, painting
+from toys import ROOT, paint_folder, painting, write_video
 
 from reconmem import Consolidation, PhotoMemory, read_folder, read_video
 from reconmem.errors import InputError
 from reconmem.memory.photos import store as photo_store
+from reconmem.memory.photos.summary import representatives
 from reconmem.pictures import square
 
 PAINTINGS = {str(seed): painting(seed) for seed in range(6)}
@@ -177,25 +177,31 @@ def test_a_picture_as_people_save_it_reads_as_the_clean_one(save):
     assert error(square(picture, 48), np.pad(clean, ((8, 8), (0, 0), (0, 0)), constant_values=255)) < 0.025
 
 
-def write_video(name, seconds):
-    with av.open(name, "w") as container:
-        stream = container.add_stream("mpeg4", rate=4, width=32, height=32, bit_rate=10**6)
-        for frame in range(4 * seconds):
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(painting(frame // 4), format="rgb24")))
-        container.mux(stream.encode())
-
-
 def test_a_video_gives_a_frame_every_so_often():
-    write_video("clip.mp4", seconds=5)
+    write_video("clip.mp4", range(5))
     frames = dict(read_video("clip.mp4", every=2))
     assert list(frames) == [f"clip.mp4 at {time}.000 s" for time in (0, 2, 4)]
     assert error(np.array(frames["clip.mp4 at 2.000 s"]), painting(2)) < 0.06
 
 
 def test_recall_finds_a_frame_of_a_video_by_example(reconmem):
-    write_video("clip.mp4", seconds=4)
+    write_video("clip.mp4", range(4))
     Image.fromarray(painting(3)).save("example.png")
     assert "clip.mp4 at 3.000 s" in reconmem("recall", "clip.mp4", "--like", "example.png", "--top", "1", *SMALL)
+
+
+def test_a_summary_has_each_scene_once_however_brief(reconmem):
+    write_video("clip.mp4", [0] * 9 + [1, 2, 2])
+    lines = reconmem("recall", "clip.mp4", "--summary", "3", *SMALL).splitlines()
+    seconds = [float(line.split()[-2]) for line in lines if "fidelity" in line]
+    assert [np.searchsorted([9, 10], second, "right") for second in seconds] == [0, 1, 2]
+
+
+def test_representatives_are_central_and_never_copies():
+    angles = torch.tensor([0, 0.1, 0.2, 1.5, 1.5])
+    points = torch.stack([angles.cos(), angles.sin()], 1)
+    assert representatives(points, 2) == [1, 3]
+    assert representatives(points, 9) == [0, 1, 2, 3]
 
 
 def test_recall_names_a_corrupt_picture_draws_the_rest_and_never_stores_its_own_sheet(reconmem, capsys, monkeypatch):

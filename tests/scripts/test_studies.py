@@ -9,7 +9,7 @@ from PIL import Image
 from toys import TINY, TINY_NETWORK
 
 from reconmem import MemoryPPO
-from reconmem.scripts.studies import tasks, trials
+from reconmem.scripts.studies import reconstruction, tasks, trials
 
 QUICK = ["--out", "study", "--config", "tiny.toml", "--episodes", "2", "--rival-minutes", "0.002"]
 
@@ -41,16 +41,25 @@ def test_the_table_gives_the_share_of_the_distance_closed():
 
 
 def test_rivals_lack_what_their_names_say_and_finished_runs_are_reused(reconmem):
-    reconmem("study", "tasks", *QUICK, "--only", "*-[wp]*")
+    reconmem("study", "tasks", *QUICK, "--only", "*-[wa]*")
     settings = {trial.agent: MemoryPPO.load(f"study/{trial.name}/model").agent_settings for trial in tasks.RETRAINED}
     assert [each.without for each in settings.values()] == [
         ("look",),
         ("working",),
         ("reconstructive",),
-        ("look", "reconstructive"),
+        (),
     ]
-    assert [agent for agent, each in settings.items() if each.keeps_layout] == ["place-keeping"]
-    assert "Training reconstructive" not in reconmem("study", "tasks", *QUICK, "--only", "*-[wp]*")
+    assert [agent for agent, each in settings.items() if not each.decodes] == ["attention"]
+    assert "Training reconstructive" not in reconmem("study", "tasks", *QUICK, "--only", "*-[wa]*")
+
+
+def test_the_reconstruction_study_pairs_each_run_with_one_that_attends(reconmem):
+    reconmem("study", "reconstruction", *QUICK, "--minutes", "0.002", "--only", "*consolidated*-0")
+    decoding, attending = (
+        MemoryPPO.load(f"study/CuedRecall-consolidated-{read}-0/model") for read in reconstruction.READS
+    )
+    assert dataclasses.replace(decoding.agent_settings, decodes=False) == attending.agent_settings
+    assert " in " in row(Path("study/reconstruction.md").read_text(), "consolidated")[2]
 
 
 def test_a_run_that_another_copy_is_training_is_left_to_it(reconmem):

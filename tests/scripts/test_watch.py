@@ -139,6 +139,17 @@ def test_an_environments_text_stays_text(reconmem):
 
 
 @needs_browser
+def test_a_recalled_sentence_is_shown_word_by_word_as_text(reconmem):
+    watched(reconmem, "Talker-v0")
+    ((words, injected),) = browse(
+        ["ArrowRight"],
+        "[...document.querySelector('.sentence').children].map((word) => word.textContent)",
+        "document.querySelectorAll('b, img').length",
+    )
+    assert (words, injected) == (HOSTILE.split(), 0)
+
+
+@needs_browser
 def test_the_map_lights_the_memories_that_were_read_and_a_click_goes_to_its_step(reconmem):
     steps = watched(reconmem, "reconmem/Copy-v0", "--episodes", "1", operation=WORKING)["episodes"][0]["steps"]
     edge = "byId('map').getBoundingClientRect()"

@@ -1,0 +1,58 @@
+"""While reward is too rare to learn from, prefer the actions that lead to something not yet seen in the episode.
+
+It only tilts the advantages. So it has no unit, and neither the critic nor a reported return includes it.
+"""
+
+import math
+import zlib
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from reconmem.agents.networks.observations import Batch
+
+FADING = 0.9  # of the credit for something new, with each step further back
+PLENTY = 0.2  # a share of the steps that are paid
+ROOMY_EPISODE = 10  # steps. In half as many there is nowhere to go, and novelty is only a distraction
+LIFETIME = 1_000_000  # steps; in some tasks nothing is ever paid
+LEAST_WEIGHT = 0.02
+MOST_SEEN = 10_000  # observations of an episode, after which its record starts afresh
+
+
+class Novelty:
+    def __init__(self, n_envs: int) -> None:
+        self.seen: list[set[int]] = [set() for _ in range(n_envs)]  # checksums
+        self.is_paid, self.was_paid = np.zeros((2, n_envs), bool)  # each copy's episode, and its last
+        self.paid_steps = self.last_steps = 0.0  # their shares, smoothed
+        self.weight = 1.0
+
+    def note(self, observations: Batch, rewards: NDArray[np.float32], dones: NDArray[np.bool_], steps: int) -> Tensor:
+        """After a step, [env]: 1 where it led to something new, 0 where it did not, and NaN if that is not asked."""
+        self.paid_steps += 0.05 * (float(np.mean(rewards > 0)) - self.paid_steps)
+        self.last_steps += 0.05 * (float(np.mean(dones)) - self.last_steps)
+        self.is_paid |= rewards > 0
+        self.was_paid[dones], self.is_paid[dones] = self.is_paid[dones], False
+        unpaid = 1 - float(np.mean(self.is_paid | self.was_paid))
+        room = min(max(2 - self.last_steps * ROOMY_EPISODE, 0), 1)
+        self.weight = max(1 - self.paid_steps / PLENTY, 0) * unpaid * room * math.exp(-steps / LIFETIME)
+        for env in dones.nonzero()[0].tolist():
+            self.seen[env].clear()
+        is_new = np.full(len(dones), np.nan, np.float32)
+        for env, seen in enumerate(self.seen) if self.weight > LEAST_WEIGHT else ():
+            checksum = 0
+            for part in observations.values():
+                checksum = zlib.crc32(part[env].tobytes(), checksum)
+            is_new[env] = checksum not in seen if seen else np.nan
+            if len(seen) == MOST_SEEN:
+                seen.clear()
+            seen.add(checksum)
+        return torch.from_numpy(is_new)
+
+    def advantages(self, is_new: Tensor, done: Tensor) -> Tensor:
+        """[time, env]. It counts from the mean, so it gives no reason to end an episode or to draw one out."""
+        sums = (is_new - is_new.nanmean()).nan_to_num(0)
+        for time in reversed(range(len(sums) - 1)):
+            sums[time].addcmul_(sums[time + 1], ~done[time], value=FADING)
+        return self.weight * sums
