@@ -16,10 +16,10 @@ _TASKS = {  # each one's entry point, and the mean return at which it counts as 
     "RepeatCopy": ("sequence_tasks:RepeatCopy", 0.99),
     "AssociativeRecall": ("sequence_tasks:AssociativeRecall", 0.99),
 }
-DATA_TASKS = {
+DATA_TASKS = {  # each needs a folder
     "Babi": ("babi:Babi", 0.99),
     "Cog": ("cog:Cog", None),
     "Video": ("video:Video", 0.97),
-}  # each needs a folder
+}
 for _name, (_entry_point, _solved_at) in (_TASKS | DATA_TASKS).items():
     gym.register(f"reconmem/{_name}-v0", f"reconmem.envs.tasks.{_entry_point}", reward_threshold=_solved_at)

@@ -87,9 +87,8 @@ def _construct(spec: EnvSpec, env_kwargs: Mapping[str, Any]) -> gym.Env[Any, Any
     try:
         return gym.make(spec, **env_kwargs)
     except TypeError as error:
-        if (missing := re.search(r"missing 1 required positional argument: '(\w+)'", str(error))) and missing[
-            1
-        ] in _options(spec):
+        missing = re.search(r"missing 1 required positional argument: '(\w+)'", str(error))
+        if missing and missing[1] in _options(spec):
             raise InputError(f"{spec.id} needs the option {missing[1]}") from error
         refused = re.search(r"unexpected keyword argument '(.+?)'", str(error))
         if not refused or refused[1] not in env_kwargs:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from reconmem.agents.networks.observations import Batch
+from reconmem.agents.training.rollout import discounted_sums
 
 FADING = 0.9  # of the credit for something new, with each step further back
 PLENTY = 0.2  # a share of the steps that are paid
@@ -52,7 +53,4 @@ class Novelty:
 
     def advantages(self, is_new: Tensor, done: Tensor) -> Tensor:
         """[time, env]. It counts from the mean, so it gives no reason to end an episode or to draw one out."""
-        sums = (is_new - is_new.nanmean()).nan_to_num(0)
-        for time in reversed(range(len(sums) - 1)):
-            sums[time].addcmul_(sums[time + 1], ~done[time], value=FADING)
-        return self.weight * sums
+        return self.weight * discounted_sums((is_new - is_new.nanmean()).nan_to_num(0), FADING * ~done)

@@ -18,6 +18,14 @@ from reconmem.memory.banks.reconstructive import Recalled
 CRITIC_LAMBDA, ACTOR_LAMBDA = 0.95, 0.7
 
 
+def discounted_sums(values: Tensor, decays: Tensor) -> Tensor:
+    """sum[t] = values[t] + decays[t] × sum[t + 1]. Both are [time, ...]."""
+    sums = values.clone(memory_format=torch.contiguous_format)
+    for time in reversed(range(len(sums) - 1)):
+        sums[time].addcmul_(decays[time], sums[time + 1])
+    return sums
+
+
 def density_of(errors: Tensor) -> float:
     """About the share of them that is not small: 1 if they are Gaussian."""
     return (math.pi / 2 * errors.abs().mean().square() / errors.square().mean()).nan_to_num(0).clamp(max=1).item()
@@ -117,9 +125,7 @@ class Rollout:
         self.density = density_of(errors)
         self.gae_lambda = gae_lambda = actor_lambda(errors, steps.reward) if gae_lambda is None else gae_lambda
         lambdas = errors.new_tensor([[gae_lambda], [max(gae_lambda, CRITIC_LAMBDA)]])
-        sums, decays = errors.unsqueeze(1).repeat(1, 2, 1), gamma * lambdas * ~steps.done.unsqueeze(1)
-        for time in reversed(range(len(errors) - 1)):
-            sums[time].addcmul_(decays[time], sums[time + 1])
+        sums = discounted_sums(errors.unsqueeze(1).expand(-1, 2, -1), gamma * lambdas * ~steps.done.unsqueeze(1))
         self.advantages, self.returns = sums[:, 0].lerp(sums[:, 1], far_share), sums[:, 1] + steps.value
         self.later_errors = sums[:, 1] - errors
 

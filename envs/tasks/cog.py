@@ -62,16 +62,11 @@ class Cog(Exam):
 
     def _compose(self) -> list[Prompt]:
         question, family, frames, answers = self.examples[self.np_random.integers(len(self.examples))]
-        return [
-            Prompt({"image": draw(things), "question": question})
-            if answer is None
-            else Prompt(
-                {"image": draw(things), "question": question},
-                (answer,),
-                (family, "words" if answer < len(WORDS) else "pointing"),
-            )
-            for things, answer in zip(frames, answers, strict=True)
-        ]
+        prompts = []
+        for things, answer in zip(frames, answers, strict=True):
+            marking = () if answer is None else ((answer,), (family, "words" if answer < len(WORDS) else "pointing"))
+            prompts.append(Prompt({"image": draw(things), "question": question}, *marking))
+        return prompts
 
     def _blank(self) -> Any:
         return {"image": draw([]), "question": "."}

@@ -1,12 +1,13 @@
 """What the tasks that play somebody else's questions have in common."""
 
 from abc import ABC, abstractmethod
-from collections import defaultdict
 from collections.abc import Container, Sequence
 from typing import Any, NamedTuple
 
 import gymnasium as gym
 from gymnasium import spaces
+
+from reconmem.envs.tasks.marks import Marksheet
 
 
 class Prompt(NamedTuple):
@@ -37,20 +38,19 @@ class Exam(gym.Env[Any, Any], ABC):
         super().reset(seed=seed)
         self._prompts, self._time = [*self._compose(), Prompt(self._blank())], 0
         self._share = 1 / sum(bool(prompt.answers) for prompt in self._prompts)
-        self._marks: dict[str | None, list[bool]] = defaultdict(list)
+        self._marks = Marksheet()
         return self._observe()
 
     def step(self, action: int) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         _, answers, kinds = self._prompts[self._time]
         right = int(action) in answers
-        for kind in (None, *kinds) if answers else ():
-            self._marks[kind].append(right)
+        if answers:
+            self._marks.mark(right, kinds)
         self._time += 1
         observation, info = self._observe()
         finished = self._time == len(self._prompts) - 1
         if finished:
-            info["is_success"] = all(self._marks[None])
-            info["scores"] = {kind: sum(marks) / len(marks) for kind, marks in self._marks.items() if kind}
+            info |= self._marks.report()
         return observation, right * self._share, finished, False, info
 
     def _observe(self) -> tuple[Any, dict[str, Any]]:

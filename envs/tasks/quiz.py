@@ -1,7 +1,6 @@
 """The study-then-question machinery."""
 
 from abc import abstractmethod
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 
 from reconmem.envs.tasks import sprites
 from reconmem.envs.tasks.base import MemoryTask, check_count
+from reconmem.envs.tasks.marks import Marksheet
 
 STUDY, WAIT, ASK = range(3)  # a frame's first word; a task with several kinds of question counts on from ASK
 SMALLEST_CNN_SIDE = 36  # Stable-Baselines3's NatureCNN crashes on anything smaller
@@ -68,7 +68,7 @@ class Quiz(MemoryTask):
         super().reset(seed=seed)
         self._study, self._test = self._compose(self._secret_generator(options))
         self._share = 1 / sum(frame.answer is not None for frame in self._test)
-        self._marks: dict[str | None, list[bool]] = defaultdict(list)
+        self._marks = Marksheet()
         self._time = 0
         return self._observe()
 
@@ -76,13 +76,12 @@ class Quiz(MemoryTask):
         right = False
         if self._frame.answer is not None:
             right = bool(action == self._frame.answer)
-            self._marks[self._frame.kind].append(right)
+            self._marks.mark(right, [self._frame.kind] if self._frame.kind else [])
         self._time += 1
         observation, info = self._observe()
         finished = info["phase"] == "end"
         if finished:
-            info["is_success"] = all(map(all, self._marks.values()))
-            info["scores"] = {kind: sum(marks) / len(marks) for kind, marks in self._marks.items() if kind}
+            info |= self._marks.report()
         return observation, right * self._share, finished, False, info
 
     def render(self) -> Any:

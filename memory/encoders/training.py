@@ -46,7 +46,7 @@ def pretrain(
         labelled = None  # the labels are of what a pretrained network sees
     is_gentle = labelled is None and any(isinstance(branch, StridedBranch) for branch in encoder.branches)
     rate = GENTLE_LEARNING_RATE if is_gentle else LEARNING_RATE
-    losses = _train(encoder, inputs, labelled, updates, rate, generator, progress)
+    losses = _train(encoder, inputs, labelled, updates, rate, generator, progress, muon=not is_gentle)
     if not encoder.is_raw:
         fit_statistics(encoder, _draw(inputs, STATISTICS_SAMPLES, generator, encoder), generator)
     encoder.pretrained.fill_(True)
@@ -57,7 +57,7 @@ def train_further(
     encoder: Encoder, inputs: Sequence[Tensor], updates: int, generator: torch.Generator, pace: float = 1.0
 ) -> dict[str, float]:
     """§2.1.2: stored traces stay as they are, and are recalled through the new filters."""
-    return _train(encoder, inputs, None, updates, pace * FURTHER_LEARNING_RATE, generator, iter)
+    return _train(encoder, inputs, None, updates, pace * FURTHER_LEARNING_RATE, generator, iter, muon=False)
 
 
 def _train(
@@ -68,6 +68,7 @@ def _train(
     learning_rate: float,
     generator: torch.Generator,
     progress: Callable[[range], Iterable[int]],
+    muon: bool,
 ) -> dict[str, float]:
     learned = [index for index, branch in enumerate(whole.branches) if branch.learns]
     if not learned:
@@ -84,8 +85,7 @@ def _train(
         frequency, variance = labelled.classes.mean().item(), labelled.classes.var().item() + 1e-3
     by_muon, by_adam = Rule(True, MUON_GAIN), Rule(False, 1)
     optimiser = MuonAdam(
-        (name, each, by_muon if each.dim() == 4 and learning_rate == LEARNING_RATE else by_adam)
-        for name, each in trained.named_parameters()
+        (name, each, by_muon if muon and each.dim() == 4 else by_adam) for name, each in trained.named_parameters()
     )
 
     losses: dict[str, Tensor] = {}
