@@ -85,7 +85,7 @@ class MemoryPolicy(nn.Module):
         )
         self.actions = actions_for(action_space, joint=not settings.is_legacy)
         self.reader.check_mask(action_space)
-        self.agent = agent_class(build_encoder(self.reader, settings, self.actions.size), settings)
+        self.agent = agent_class(build_encoder(self.reader, settings, self.actions), settings)
         if settings.feeds_back and agent_class.hear is Agent.hear:
             raise InputError(f"feeds_back needs an agent that can hear its output, which {agent_class.__name__} cannot")
         if settings.persistent and agent_class.banks is Agent.banks:

@@ -10,7 +10,6 @@ from typing import Any, Self
 
 import torch
 from gymnasium import spaces
-from numpy.typing import ArrayLike, NDArray
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.type_aliases import MaybeCallback
@@ -25,12 +24,12 @@ from reconmem.agents.models.registry import find_agent
 from reconmem.agents.networks.encoders import load_pretrained, pretrain_encoder
 from reconmem.agents.networks.extractor import Recipe
 from reconmem.agents.networks.observations import check_spaces
-from reconmem.agents.policy import Assessment, MemoryPolicy, PolicyState
+from reconmem.agents.playing import Plays
+from reconmem.agents.policy import MemoryPolicy
 from reconmem.agents.settings import AgentSettings, PPOSettings
 from reconmem.agents.settings.attributes import HasSettings
 from reconmem.agents.settings.effects import check_effects
 from reconmem.agents.settings.keywords import from_keywords
-from reconmem.agents.settings.training import MAX_ENVS
 from reconmem.agents.training import reports
 from reconmem.agents.training.collect import Collector
 from reconmem.agents.training.defaults import for_photographs, resolved
@@ -42,7 +41,8 @@ from reconmem.agents.training.pace import Pace
 from reconmem.agents.training.rollout import Rollout
 from reconmem.agents.training.update import update
 from reconmem.agents.training.withholding import Withholding
-from reconmem.archive import AnyPath, Tensors
+from reconmem.agents.training.workers import Workers
+from reconmem.archive import AnyPath
 from reconmem.envs.factory import AnyEnv, as_vec_env
 from reconmem.envs.offers import LABELS, shows_photographs
 from reconmem.envs.vector.attributes import check_mask_is_observed, offers
@@ -54,7 +54,7 @@ READS_EVERY, PICTURES_EVERY = 5, 20  # rollouts
 TRAINING_SEEDS = 2**30  # environments train on seeds that start below this; evaluation stays far above
 
 
-class MemoryPPO(HasSettings, OnPolicyAlgorithm):
+class MemoryPPO(Plays, HasSettings, OnPolicyAlgorithm):  # type: ignore[misc]
     """Proximal policy optimisation of an agent with memory.
 
     `policy` is an agent's name or an `Agent` subclass. `env` is an id, an environment or a vector environment.
@@ -113,12 +113,12 @@ class MemoryPPO(HasSettings, OnPolicyAlgorithm):
         self.generator.manual_seed(self.generator.seed() if seed is None else int(seed))
         self.rollout_buffer = Rollout(self.settings.window)
         self.pace, self.horizon, self.withholding = Pace(), Horizon(), Withholding()
-        self.relayed_reward: ArrayLike | None = None  # for the next `predict`, from a `RewardRelay`
-        self._said_reward_matters = self._has_labels = False
+        self.workers = Workers()
+        self._has_labels = False
         self.rollouts = 0
         self.longest_episode = 1  # finished or not
         self.seconds = 0.0  # spent in `learn`
-        self.lasting_banks: Tensors = {}  # a persistent agent's, as training has left them
+        self.lasting_banks = {}
         if env is not None:
             if seed is not None:
                 set_random_seed(int(seed))  # for environments that draw from the global generators
@@ -185,10 +185,12 @@ class MemoryPPO(HasSettings, OnPolicyAlgorithm):
         reset_num_timesteps: bool = True,
         progress_bar: bool = False,
         minutes: float | None = None,
+        distributed: bool = False,
     ) -> Self:
         """Pre-train the encoder if that is still to do, then train for `total_timesteps` environment steps.
 
         With `minutes`, stop sooner if the time is up; schedules then follow whichever limit is nearer.
+        If `distributed`, every process of `torch.distributed`'s group trains rank 0's agent, and all their steps count.
         """
         if self.env is None:
             raise InputError("there is no environment to learn from: pass one to load() or set_env()")
@@ -201,12 +203,17 @@ class MemoryPPO(HasSettings, OnPolicyAlgorithm):
             self.seconds, self.pace, self.horizon = 0.0, Pace(), Horizon()
         self._began = time.monotonic() - self.seconds
         self._time_limit = math.inf if minutes is None else self.seconds + 60 * minutes
+        self.workers = Workers(distributed)
+        if self.workers.leads and not self.policy.agent.encoder.pretrained:
+            self.env.seed(self._draw_seed())
+            shows_progress = progress_bar or self.verbose > 0
+            pretrain_encoder(self.policy, self.env, self.resolved_settings(), self.generator, shows_progress)
+            self._last_obs = None
+        if self.workers.count > 1:
+            total_timesteps = self.workers.from_leader(total_timesteps)
+            snapshot.share(self)
         if reset_num_timesteps or self._last_obs is None:
             self._last_obs = None
-            if not self.policy.agent.encoder.pretrained:
-                self.env.seed(self._draw_seed())
-                shows_progress = progress_bar or self.verbose > 0
-                pretrain_encoder(self.policy, self.env, self.resolved_settings(), self.generator, shows_progress)
             self.env.seed(self._draw_seed())
             state = self.policy.initial_state(self.n_envs)
             if self.lasting_banks:
@@ -236,12 +243,16 @@ class MemoryPPO(HasSettings, OnPolicyAlgorithm):
         callback.on_rollout_start()
         if settings.n_steps is None:
             n_rollout_steps = max(n_rollout_steps, self.horizon.shortest_rollout)
-        if not self._collector.collect(rollout, n_rollout_steps, callback, self.rollouts % READS_EVERY == 0):
+        is_whole = self._collector.collect(rollout, n_rollout_steps, callback, self.rollouts % READS_EVERY == 0)
+        if not all(self.workers.gathered(is_whole)):
             return False
         far_share = self.horizon.far_share if settings.gae_lambda is None else 0
         rollout.estimate_advantages(settings.gamma, settings.gae_lambda, self._collector.overtime, far_share)
-        self.horizon.note(self.withholding.told, rollout.density, self.num_timesteps, rollout.returns.numel())
-        self.longest_episode = max(self.longest_episode, int(rollout.steps.situation.elapsed.max()) + 1)
+        size = rollout.returns.numel() * self.workers.count
+        self.horizon.note(self.withholding.told, rollout.density, self.num_timesteps, size)
+        self.horizon = self.workers.from_leader(self.horizon)
+        longest = max(self.workers.gathered(int(rollout.steps.situation.elapsed.max()) + 1))
+        self.longest_episode = max(self.longest_episode, longest)
 
         seconds = time.monotonic() - self._training_since
         self.logger.record("time/environment_share", self._collector.stepping_seconds / seconds)
@@ -255,8 +266,8 @@ class MemoryPPO(HasSettings, OnPolicyAlgorithm):
 
     def train(self) -> None:
         """Update the policy on the last rollout."""
-        if self.rollout_buffer.steps.real.any():
-            settings = self.scheduled_settings(self._current_progress_remaining)
+        if any(self.workers.gathered(bool(self.rollout_buffer.steps.real.any()))):
+            settings = self.scheduled_settings(self.workers.from_leader(self._current_progress_remaining))
             for name, value in update(self, self.rollout_buffer, settings).items():
                 self.logger.record(f"train/{name}", value)
             self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
@@ -264,53 +275,6 @@ class MemoryPPO(HasSettings, OnPolicyAlgorithm):
     def resolved_settings(self) -> PPOSettings:
         rollout_size = self.n_steps * self.env.num_envs if self.env else 0
         return resolved(self.settings, self.policy, self.num_timesteps, rollout_size, self._has_labels)
-
-    def predict(  # type: ignore[override]
-        self,
-        observation: Any,
-        state: PolicyState | None = None,
-        episode_start: Any = None,
-        deterministic: bool = False,
-        reward: ArrayLike | None = None,
-    ) -> tuple[NDArray[Any], PolicyState]:
-        """Return the action and the next state. Pass the state back in: it is the agent's whole memory.
-
-        `reward` is what the last action was paid. Most tasks can be played as well without it.
-        """
-        return self.policy.predict(observation, state, episode_start, deterministic, self._told(reward, state))
-
-    def assess(
-        self,
-        observation: Any,
-        state: PolicyState | None = None,
-        episode_start: Any = None,
-        deterministic: bool = False,
-        reward: ArrayLike | None = None,
-    ) -> Assessment:
-        """`predict`, with the action's distribution, the value and the operations that ran."""
-        return self.policy.assess(observation, state, episode_start, deterministic, self._told(reward, state))
-
-    def _told(self, reward: ArrayLike | None, state: PolicyState | None) -> ArrayLike | None:
-        relayed, self.relayed_reward = self.relayed_reward, None
-        reward = relayed if reward is None and state is not None else reward
-        if reward is None and state is not None and not self._said_reward_matters and self.withholding.matters:
-            self._said_reward_matters = True
-            warnings.warn(self.withholding.advice, stacklevel=3)
-        return reward
-
-    def save_banks(self, path: AnyPath, state: PolicyState | None = None) -> None:
-        """Write the banks in a `state` from `predict` or, without one, those that a persistent agent trained with."""
-        if state is None and not self.lasting_banks:
-            raise InputError("there are no banks from training, since the agent is new or not persistent: pass a state")
-        banks.BANKS.write(path, {}, self.lasting_banks if state is None else banks.extract(self.policy, state))
-
-    def load_banks(self, path: AnyPath, n_envs: int | None = None) -> PolicyState:
-        """A `state` for `predict` that holds the saved banks, for as many environments as were saved or `n_envs`."""
-        if n_envs is not None:
-            check_range("n_envs", n_envs, 1, MAX_ENVS, whole=True)
-        _, tensors = banks.BANKS.read(path)
-        with banks.BANKS.interpreting(path):
-            return banks.filled(self.policy, n_envs or len(tensors["working/ages"]), tensors)
 
     def save(self, path: AnyPath) -> None:  # type: ignore[override]
         """Write `path`.zip, all or nothing."""

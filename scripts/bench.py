@@ -2,16 +2,15 @@
 
 import contextlib
 import dataclasses
-import fnmatch
 import itertools
 import json
 import math
 import signal
 import sys
-import tomllib
-from importlib import resources
 from pathlib import Path
 from typing import Any
+
+from gymnasium import Space
 
 from reconmem.agents.models.registry import AGENTS
 from reconmem.agents.settings import AgentSettings, PPOSettings
@@ -26,7 +25,6 @@ from reconmem.scripts.runs.config import RunConfig, for_agent, read_config, read
 from reconmem.scripts.runs.environments import chosen_wrappers, maker
 from reconmem.scripts.runs.folder import RunFolder
 
-PEER_TUNINGS = resources.files("reconmem.scripts.benchmark") / "peer.toml"
 MAX_JOBS = 100_000
 
 
@@ -100,9 +98,10 @@ def grid(arguments: Arguments) -> list[Job]:
     jobs = {}
     for env, agent, values in itertools.product(arguments.envs, arguments.agents, settings):
         config, is_peer = _config(env, agent, values, arguments), agent in PEERS
-        tuning = peer_tuning(config.env_name, arguments.peer_config) if agent == TUNED_PEER else {}
-        check_recordable(config.env_kwargs, config.easier, config.wrappers, tuning)
-        make_env(maker(env, config.wrappers), **config.env_kwargs).close()
+        check_recordable(config.env_kwargs, config.easier, config.wrappers)
+        with make_env(maker(env, config.wrappers), **config.env_kwargs) as made:
+            tuning = peer_tuning(made.observation_space, arguments.peer_config) if agent == TUNED_PEER else {}
+        check_recordable(tuning)
         for seed in arguments.peer_seeds if is_peer and arguments.peer_seeds else arguments.seeds:
             scoring, keeps = (arguments.episodes, arguments.max_steps), arguments.keep_checkpoints and not is_peer
             job = Job(dataclasses.replace(config, seed=seed), tuning, *scoring, keeps)
@@ -112,6 +111,8 @@ def grid(arguments: Arguments) -> list[Job]:
 
 def _config(env: str, agent: str, values: dict[str, Any], arguments: Arguments) -> RunConfig:
     base, is_peer = updated(RunConfig(), for_agent(values, agent)), agent in PEERS
+    if base.workers > 1:
+        raise InputError("a benchmark gives each run one process: set workers to 1, and use --jobs")
     if is_peer:  # of our settings, only a single copy is for it too
         n_envs = 1 if base.training.n_envs == 1 else None
         base = dataclasses.replace(base, network=AgentSettings(), training=PPOSettings(n_envs), steps=None)
@@ -132,15 +133,11 @@ def check_recordable(*settings: object) -> None:
         raise InputError(f"settings must be numbers, text, true, false, lists or tables: {error}") from error
 
 
-def peer_tuning(env_name: str, path: Path | None) -> dict[str, Any]:
-    from reconmem.scripts.benchmark.peer import checked_tuning  # it needs an extra
+def peer_tuning(observation_space: Space[Any], path: Path | None) -> dict[str, Any]:
+    from reconmem.scripts.benchmark import peer  # it needs an extra
 
-    tuning: dict[str, Any] = {}
-    tables = tomllib.loads(PEER_TUNINGS.read_text("utf-8"))
-    matching = [values for pattern, values in tables.items() if fnmatch.fnmatchcase(env_name, pattern)]
-    for values in map(checked_tuning, [*matching, read_toml(path) if path else {}]):
-        tuning |= values | {"policy_kwargs": tuning.get("policy_kwargs", {}) | values.get("policy_kwargs", {})}
-    return tuning
+    usual, given = peer.default_tuning(observation_space), peer.checked_tuning(read_toml(path) if path else {})
+    return usual | given | {"policy_kwargs": usual["policy_kwargs"] | given.get("policy_kwargs", {})}
 
 
 def carry_out(jobs: list[Job], runs: Path, arguments: Arguments) -> list[Result]:

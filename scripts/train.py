@@ -4,24 +4,20 @@ import dataclasses
 import shlex
 import signal
 import sys
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from pathlib import Path
-from typing import Any
+from contextlib import closing
 
 import torch
+from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
-from stable_baselines3.common.utils import set_random_seed
-from stable_baselines3.common.vec_env import VecEnv
 
 from reconmem.agents.ppo import MemoryPPO
 from reconmem.agents.training.horizon import Horizon
 from reconmem.agents.training.pace import Pace
-from reconmem.envs.factory import training_env
+from reconmem.agents.training.workers import Workers
 from reconmem.errors import InputError
 from reconmem.scripts.arguments.train import Arguments, parse_train
 from reconmem.scripts.console import console, needs_traceback, parse, parse_env_kwargs, run
-from reconmem.scripts.runs import resuming
+from reconmem.scripts.runs import launch, resuming
 from reconmem.scripts.runs.arena import Arena
 from reconmem.scripts.runs.callbacks import Checkpoints, ProgressBar
 from reconmem.scripts.runs.config import (
@@ -32,9 +28,10 @@ from reconmem.scripts.runs.config import (
     reread,
     updated,
 )
-from reconmem.scripts.runs.environments import chosen_wrappers, maker, trusted
+from reconmem.scripts.runs.environments import chosen_wrappers, trusted
 from reconmem.scripts.runs.evaluations import Evaluations
 from reconmem.scripts.runs.folder import RunFolder
+from reconmem.scripts.runs.models import opened_model
 
 UNLIMITED_STEPS = 10**15
 RESUME = "reconmem train --resume --out"
@@ -46,7 +43,10 @@ def main(args: list[str]) -> None:
 
 def start(args: list[str]) -> bool:
     """Return whether the run reached its end, and was not interrupted."""
-    arguments = parse_train(args)
+    arguments, (rank, _) = parse_train(args), launch.torchrun_place() or (0, 1)
+    if rank:
+        launch.follow_torchrun()
+        return True
     if arguments.resume and not arguments.out:
         raise InputError("--resume needs the run's folder as --out")
     if arguments.env_id and arguments.env not in (None, arguments.env_id):
@@ -96,7 +96,12 @@ def resolve(arguments: Arguments, args: list[str], saved: RunConfig | None) -> R
         values = for_agent(values, agent)
     base = updated(saved or RunConfig(), {**values, "env": env_id})
     base = dataclasses.replace(base, wrappers=chosen_wrappers(arguments.wrappers, base.wrappers))
-    given = parse("train", Arguments(run=dataclasses.replace(base, steps=None, minutes=None)), args).run
+    _, workers = (place := launch.torchrun_place()) or (0, base.workers)
+    given = parse(
+        "train", Arguments(run=dataclasses.replace(base, steps=None, minutes=None, workers=workers)), args
+    ).run
+    if place and given.workers != workers:
+        raise InputError(f"torchrun has started {workers} workers, not {given.workers}: leave out --workers")
     limits = given if given.steps or given.minutes else base
     env_kwargs = {**base.env_kwargs, **options}
     config = reread(dataclasses.replace(given, steps=limits.steps, minutes=limits.minutes, env_kwargs=env_kwargs))
@@ -105,29 +110,6 @@ def resolve(arguments: Arguments, args: list[str], saved: RunConfig | None) -> R
     if not (config.steps or config.minutes or config.eval_episodes):
         raise InputError("a run with no evaluations has no end: give --steps or --minutes")
     return config
-
-
-def create(config: RunConfig, env: VecEnv | None = None) -> MemoryPPO:
-    network, keywords = dataclasses.asdict(config.network), _keywords(config, env or _copies(config))
-    return MemoryPPO(config.agent, policy_kwargs=network, seed=config.seed, **keywords)
-
-
-@contextmanager
-def opened_model(config: RunConfig, checkpoint: Path | None = None) -> Iterator[MemoryPPO]:
-    """A new model, or that of a checkpoint, with environments that are closed afterwards."""
-    with closing(_copies(config)) as env:
-        yield MemoryPPO.load(checkpoint, **_keywords(config, env)) if checkpoint else create(config, env)
-
-
-def _copies(config: RunConfig) -> VecEnv:
-    set_random_seed(config.seed)  # for environments that draw from the global generators as they are made
-    source = maker(config.env, config.wrappers)
-    n_envs = config.training.for_agent(config.agent).n_envs
-    return training_env(source, n_envs, config.env_kwargs, config.easier, config.env_processes)
-
-
-def _keywords(config: RunConfig, env: VecEnv) -> dict[str, Any]:
-    return {"env": env, "device": config.device, **dataclasses.asdict(config.training)}
 
 
 def train(model: MemoryPPO, config: RunConfig, folder: RunFolder, saved: RunConfig | None = None) -> bool:
@@ -141,7 +123,8 @@ def train(model: MemoryPPO, config: RunConfig, folder: RunFolder, saved: RunConf
             "To train on, raise --steps or --minutes, which count from the start of the run."
         )
         return True
-    console.print(f"Training {config.agent} on {config.env} in {folder.path}, from step {model.num_timesteps:,}")
+    team = f" with {config.workers} workers" * (config.workers > 1)
+    console.print(f"Training {config.agent} on {config.env}{team} in {folder.path}, from step {model.num_timesteps:,}")
     console.print(f"Curves: tensorboard --logdir {where}")
 
     checkpoints = Checkpoints(model, config, folder, saved)
@@ -150,7 +133,8 @@ def train(model: MemoryPPO, config: RunConfig, folder: RunFolder, saved: RunConf
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # until there is something to save
     with closing(Arena(config, model, borrows=model.n_envs == 1)) as arena, closing(model.logger), closing(checkpoints):
         try:
-            _learn(model, config, checkpoints, Evaluations(model, arena, checkpoints))
+            with launch.leading(config) as workers:
+                _learn(model, workers, checkpoints, Evaluations(model, arena, checkpoints))
         except KeyboardInterrupt:
             checkpoints.interrupted = True
         except Exception as error:
@@ -165,15 +149,18 @@ def train(model: MemoryPPO, config: RunConfig, folder: RunFolder, saved: RunConf
     return not checkpoints.interrupted
 
 
-def _learn(model: MemoryPPO, config: RunConfig, checkpoints: Checkpoints, evaluations: Evaluations) -> None:
-    progress = ProgressBar()
+def _learn(model: MemoryPPO, workers: Workers, checkpoints: Checkpoints, evaluations: Evaluations) -> None:
+    config, progress = checkpoints.config, ProgressBar()
+    callbacks: list[BaseCallback] = [checkpoints, evaluations, progress]
     with closing(progress):
         while left := _remaining(model, config):
-            model.learn(left[0], [checkpoints, evaluations, progress], reset_num_timesteps=False, minutes=left[1])
+            steps = workers.from_leader(left[0])
+            model.learn(steps, callbacks, reset_num_timesteps=False, minutes=left[1], distributed=workers.count > 1)
             goes_on = evaluations.waiting and _remaining(model, config) and evaluations.evaluate()
             if not goes_on or evaluations.ending.reason:
                 break
     checkpoints.save()
+    workers.from_leader(0)
     if evaluations.ending.reason:
         console.print(evaluations.ending.reason)
     elif not checkpoints.interrupted:

@@ -11,6 +11,7 @@ from reconmem.agents.settings.migrations import (
     settings_from_format_5,
     settings_from_format_6,
     settings_from_format_7,
+    settings_from_format_8,
 )
 from reconmem.archive import Tensors, prefixed
 
@@ -35,6 +36,8 @@ def migrated_description(description: Values) -> Values:
         description = description | {"horizon": {}, "extractor": extractor and extractor | {"is_encoder": False}}
     if version < 8:
         network, training = settings_from_format_7(network, training)
+    if version < 9:
+        network, training = settings_from_format_8(network, training)
     return description | {"policy_kwargs": network, "settings": training}
 
 

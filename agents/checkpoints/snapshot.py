@@ -19,7 +19,7 @@ from reconmem.errors import InputError
 if TYPE_CHECKING:
     from reconmem.agents.ppo import MemoryPPO
 
-CHECKPOINT = Format("checkpoint", version=8)
+CHECKPOINT = Format("checkpoint", version=9)
 COUNTERS = ("num_timesteps", "_n_updates", "rollouts", "longest_episode", "seconds")
 
 
@@ -93,6 +93,19 @@ def restore(model: "MemoryPPO", description: dict[str, Any], tensors: dict[str, 
         model._vec_normalize_env = normalisation.build(
             description["normalisation"], statistics, model.observation_space
         )
+
+
+def share(model: "MemoryPPO") -> None:
+    """Give every worker the leader's agent and settings, with random numbers of its own."""
+    workers = model.workers
+    if len(set(workers.gathered((model.n_envs, model.n_steps)))) > 1:
+        raise InputError("every worker must have as many copies of the environment, and as many n_steps")
+    if model.get_vec_normalize_env():
+        raise InputError("workers cannot share a VecNormalize: leave it out, since the agent scales its own inputs")
+    model.settings, (description, tensors) = workers.from_leader((model.settings, describe(model)))
+    if not workers.leads:
+        restore(model, description | {"version": CHECKPOINT.version}, tensors)
+        model.generator.manual_seed(model._draw_seed() + workers.rank)
 
 
 def fitted(policy: MemoryPolicy, description: dict[str, Any], tensors: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -32,6 +32,7 @@ class Actions(nn.Module, ABC):
     dtype: torch.dtype  # of the action space
     pays_for_entropy: bool  # by default
     reaches = 1  # sets of actions that a fact about one can vote for
+    numbers = range(0)  # that the actions are, in a Discrete space
 
     @abstractmethod
     def parametrise(self, outputs: Tensor, allowed: Tensor) -> Tensor:
@@ -88,6 +89,8 @@ class Choices(Actions):
         counts, starts = categories(space)
         self.dtype, self.starts = _dtype(space), _constant(starts)
         self.size = int(counts.sum())
+        if isinstance(space, spaces.Discrete):
+            self.numbers = range(int(starts), int(starts) + self.size)
         check_range("the action's dimensions × its most choices", counts.size * int(counts.max()), 1, MOST_CHOICES)
         exists = np.arange(counts.max()) < counts.reshape(-1, 1)  # [dimension, choice]
         self.register_buffer("exists", torch.as_tensor(exists), persistent=False)
@@ -148,7 +151,7 @@ class JointChoice(Choices):
 
     def __init__(self, space: spaces.MultiDiscrete) -> None:
         counts, starts = categories(space)
-        super().__init__(spaces.Discrete(int(counts.prod())))
+        super().__init__(spaces.MultiDiscrete([counts.prod()]))
         choices = np.stack(np.unravel_index(np.arange(self.size), counts.ravel()), 1)
         self.dtype, self.table = _dtype(space), _constant(choices.reshape(-1, *counts.shape) + starts)
         columns = choices + counts.cumsum() - counts.ravel()

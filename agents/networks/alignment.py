@@ -1,6 +1,7 @@
 """Find the observation's features that come one for each action: a board's cells, a hand's cards, a symbol to repeat.
 
 They vote for their own action with a weight that all actions share, so what is learned of one holds for the rest.
+Where actions may be numbers, a count votes for the action that names it.
 """
 
 import itertools
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 from reconmem.agents.networks.observations import Part
 
 MOST_FACTS = 16
+MOST_COUNTS = 1024  # features × actions
 FEWEST_ACTIONS = 3  # two of each is often a coincidence, and leaves little to share
 
 
@@ -27,6 +29,12 @@ def aligned_features(parts: Sequence[Part], actions: int) -> NDArray[np.int64]:
                 found = np.concatenate([found, indices.swapaxes(1, 2).reshape(-1, actions)])
         start += size
     return found
+
+
+def counted_features(parts: Sequence[Part], numbers: int) -> NDArray[np.int64]:
+    """The one-hot inputs of `parts`, if they are few, and there are enough `numbers` to answer with."""
+    found = np.flatnonzero([part.kind == "categories" for part in parts for _ in range(part.shape[0])])
+    return found if numbers >= FEWEST_ACTIONS and len(found) * numbers <= MOST_COUNTS else found[:0]
 
 
 def _shapes(part: Part) -> list[tuple[int, ...]]:

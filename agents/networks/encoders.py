@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,7 +12,8 @@ from rich.progress import track
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 from torch import Tensor
 
-from reconmem.agents.networks.alignment import aligned_features
+from reconmem.agents.networks.actions import Actions
+from reconmem.agents.networks.alignment import aligned_features, counted_features
 from reconmem.agents.networks.extractor import ExtractorBranch, ExtractorReader
 from reconmem.agents.networks.observations import Batch, ObservationReader, check_finite
 from reconmem.agents.settings import AgentSettings, PPOSettings
@@ -39,10 +40,10 @@ WIDEST_RAW = 512  # inputs
 STATISTICS_RATE = 0.02  # for each rollout
 
 
-def build_encoder(reader: ObservationReader, settings: AgentSettings, action_size: int) -> TransitionEncoder:
+def build_encoder(reader: ObservationReader, settings: AgentSettings, actions: Actions) -> TransitionEncoder:
     """A pretrained network takes each picture or, if there is none, the only other input."""
     if isinstance(reader, ExtractorReader):
-        return TransitionEncoder([ExtractorBranch(reader.extractor)], action_size).eval().requires_grad_(False)
+        return TransitionEncoder([ExtractorBranch(reader.extractor)], actions.size).eval().requires_grad_(False)
     given = [index for index, part in enumerate(reader.spatial) if part.kind == "picture"]
     if not settings.is_pretrained:
         given = []
@@ -60,9 +61,10 @@ def build_encoder(reader: ObservationReader, settings: AgentSettings, action_siz
     ]
     if reader.flat and branches[-1].learns and _stays_raw(reader, settings):
         branches[-1] = RawBranch([part.kind == "vector" for part in reader.flat for _ in range(part.shape[0])])
-    is_raw = all(branch.is_raw for branch in branches)
-    aligned = aligned_features(reader.flat if is_raw else (), action_size)
-    return TransitionEncoder(branches, action_size, aligned).requires_grad_(False)
+    plain = reader.flat if all(branch.is_raw for branch in branches) else ()
+    numbers = range(0) if "silent_counts" in settings.legacy else actions.numbers
+    voters = aligned_features(plain, actions.size), counted_features(plain, len(numbers))
+    return TransitionEncoder(branches, actions.size, *voters, numbers.start).requires_grad_(False)
 
 
 def _learned_branch(shape: tuple[int, ...], is_picture: bool, settings: AgentSettings) -> Branch:
@@ -88,11 +90,12 @@ def load_pretrained(encoder: Encoder, network: Network, weights: str | None) -> 
         branch.take(parameters)
 
 
-def refit_raw_inputs(policy: "MemoryPolicy", observations: Sequence[Batch]) -> None:
+def refit_raw_inputs(policy: "MemoryPolicy", observations: Sequence[Batch], pooled: Callable[[Tensor], Tensor]) -> None:
+    """On `observations`, once they are `pooled` with other workers'."""
     branch = policy.agent.encoder.branches[-1]
     if isinstance(branch, RawBranch) and branch.has_quantities:
         parts = [part.read(np.concatenate([batch[part.name] for batch in observations])) for part in policy.reader.flat]
-        branch.fit_input(torch.cat(parts, 1))
+        branch.fit_input(pooled(torch.cat(parts, 1)))
 
 
 def train_encoder_further(

@@ -61,6 +61,10 @@ def settings_from_format_7(network: Values, training: Values) -> tuple[Values, V
     return {"decodes": True} | _marked(network, "whole_texts"), training
 
 
+def settings_from_format_8(network: Values, training: Values) -> tuple[Values, Values]:
+    return _marked(network, "silent_counts"), training
+
+
 def _marked(network: Values, *marks: str) -> Values:
     legacy = network.get("legacy", [])
     return network | {"legacy": [*legacy, *marks] if isinstance(legacy, list | tuple) else legacy}  # else refused later

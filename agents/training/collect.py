@@ -67,7 +67,7 @@ class Collector:
             began = time.monotonic()
             new_obs, rewards, dones, infos = env.step(actions)
             self.stepping_seconds += time.monotonic() - began
-            model.num_timesteps += env.num_envs
+            model.num_timesteps += env.num_envs * model.workers.count
             observations = self._checked(flatten_observation(new_obs))  # before a callback can save
             self.rewards = self._checked({"reward": rewards})["reward"].copy()
             model._last_obs, model._last_episode_starts = new_obs, dones  # type: ignore[assignment]
@@ -80,14 +80,14 @@ class Collector:
             reward = torch.tensor(rewards, dtype=torch.float32, device=model.device)
             flags = np.array([dones, timed_out, [IDLE not in info for info in infos]], bool)
             done, timed_out, is_real = torch.from_numpy(flags).to(model.device)
-            is_new = self.novelty.note(observations, self.rewards, dones, model.num_timesteps).to(model.device)
-            outcome = reward, done, timed_out, is_real & ~greedy, is_new
+            rarity = self.novelty.note(observations, self.rewards, dones, model.num_timesteps).to(model.device)
+            outcome = reward, done, timed_out, is_real & ~greedy, rarity
             thought = decision.thought.operations, decision.thought.slots, decision.thought.recalled
             rollout_buffer.end_step(Step(situation, *thought, sampled, log_probs, values, *outcome))
 
         bootstrap.add(n_rollout_steps, np.arange(env.num_envs), observations, self.elapsed, self._told(), self.state)
         rollout_buffer.close(bootstrap.finish())
-        rollout_buffer.novelty = self.novelty.advantages(rollout_buffer.steps.is_new, rollout_buffer.steps.done)
+        rollout_buffer.novelty = self.novelty.advantages(rollout_buffer.steps.rarity, rollout_buffer.steps.done)
         return True
 
     def _told(self) -> NDArray[Any]:
@@ -103,19 +103,19 @@ class Collector:
         return (shares * lengths).astype(np.int64) * self._draw(chance, len(lengths))
 
     def _checked(self, batch: Batch, envs: list[int] | None = None) -> Batch:
-        check_finite(batch, f"step {self.model.num_timesteps // self.model.n_envs}", envs)
+        check_finite(batch, f"step {self.model.num_timesteps // (self.model.n_envs * self.model.workers.count)}", envs)
         return batch
 
     def _end_episodes(self, infos: list[dict[str, Any]], dones: NDArray[np.bool_]) -> NDArray[np.bool_]:
         """Returns which ran out of time. One that was only cut to put it out of step has no report, and did not."""
         self.elapsed, timed_out = self.elapsed + 1, np.zeros(len(dones), bool)
         if dones.any():
-            ended, withholding = dones.nonzero()[0], self.model.withholding
+            ended = dones.nonzero()[0]
             self.model._update_info_buffer([infos[env] for env in ended], dones[ended])
             for env in ended:
                 if "episode" in infos[env]:
                     total, timed_out[env] = float(infos[env]["episode"]["r"]), infos[env].get("TimeLimit.truncated")
-                    (withholding.withheld if self.withheld[env] else withholding.told).add(total)
+                    self.model.withholding.add(total, self.withheld[env])
                     self.overtime.add(total, timed_out[env])
             self.withheld[ended] = self._draw(WITHHELD_SHARE, len(ended))
             self.roll_ins[ended], self.elapsed[ended] = self._draw_roll_ins(self.elapsed[ended]), 0

@@ -32,9 +32,23 @@ def density_of(errors: Tensor) -> float:
 
 
 def actor_lambda(errors: Tensor, rewards: Tensor) -> float:
-    """Where most steps are surprised by their own reward, later errors are mostly the noise of later choices."""
+    """Where most steps are surprised by their own reward, later errors are mostly the noise of later choices.
+
+    Where every step is paid alike, only how soon an episode ends tells good from bad, and that shows late.
+    """
+    if rewards.min() == rewards.max() != 0:
+        return CRITIC_LAMBDA
     explained = torch.stack([errors.flatten(), rewards.flatten()]).corrcoef()[0, 1].square()
     return ACTOR_LAMBDA * (1 - explained.nan_to_num(0).item() * density_of(errors))
+
+
+def eventfulness(rewards: Tensor, ended: Tensor, gamma: float) -> float:
+    """The deviation of the errors of a critic that has one value for every state.
+
+    It is 0 if every step was paid alike and none was the last. A real critic's errors are then only noise.
+    """
+    value = rewards.mean() / (1 - gamma * (1 - ended.mean()) + 1e-6)
+    return (rewards - gamma * value * ended).std(correction=0).item()
 
 
 class Step(NamedTuple):
@@ -51,7 +65,7 @@ class Step(NamedTuple):
     done: Tensor
     timed_out: Tensor
     real: Tensor  # false where there is nothing to train on: a greedy step, or one that was spent on a reset
-    is_new: Tensor  # whether it led to something new to the episode, or NaN
+    rarity: Tensor  # of what it led to, if that was new to the episode
 
 
 class Minibatch(NamedTuple):
@@ -129,15 +143,11 @@ class Rollout:
         self.advantages, self.returns = sums[:, 0].lerp(sums[:, 1], far_share), sums[:, 1] + steps.value
         self.later_errors = sums[:, 1] - errors
 
-    def eventfulness(self, gamma: float) -> float:
-        """The deviation of the errors of a critic that has one value for every state.
-
-        It is 0 if every step was paid alike and none was the last. A real critic's errors are then only noise.
-        """
-        real = self.steps.real
-        rewards, ended = self.steps.reward[real], (self.steps.done & self.final_values[:-1].isnan())[real].float()
-        value = rewards.mean() / (1 - gamma * (1 - ended.mean()) + 1e-6)
-        return (rewards - gamma * value * ended).std(correction=0).item()
+    def outcomes(self) -> Tensor:
+        """[real step, 7]: its return, value, time in the episode, advantage, novelty, reward, and 1 if it was last."""
+        steps, ended = self.steps, self.steps.done & self.final_values[:-1].isnan()
+        columns = self.returns, steps.value, steps.situation.elapsed, self.advantages, self.novelty, steps.reward, ended
+        return torch.stack([column.float() for column in columns], 2)[steps.real]
 
     def minibatches(self, batch_size: int, generator: torch.Generator | None) -> Iterator[Minibatch]:
         """Every window once, in random order, or in order of time if there is no `generator`."""

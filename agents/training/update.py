@@ -12,7 +12,7 @@ from stable_baselines3.common.utils import explained_variance
 from reconmem.agents.networks.encoders import refit_raw_inputs, train_encoder_further
 from reconmem.agents.settings import PPOSettings
 from reconmem.agents.training.losses import ppo_loss
-from reconmem.agents.training.rollout import Rollout
+from reconmem.agents.training.rollout import Rollout, eventfulness
 from reconmem.memory.encoders.statistics import RunningStandardiser
 
 if TYPE_CHECKING:
@@ -25,27 +25,26 @@ SHORT_EPISODE = 64  # steps, which always get room
 
 def update(model: "MemoryPPO", rollout: Rollout, settings: PPOSettings) -> dict[str, float]:
     """PPO's epochs, with `settings` that are resolved and scheduled. Returns the curves to log."""
-    policy, optimizer, steps, real = model.policy, model.policy.optimizer, rollout.steps, rollout.steps.real
-    untimed = policy.critic.fit_time(rollout.returns[real], steps.value[real], steps.situation.elapsed[real])
-    policy.critic.rescale(untimed)
-    advantages = rollout.advantages[real]
-    unit = model.pace.advantage_unit(advantages.std(correction=0).item())
-    model.pace.note_events(rollout.eventfulness(settings.gamma))
+    policy, pace, workers = model.policy, model.pace, model.workers
+    returns, values, elapsed, advantages, novelty, rewards, ended = workers.joined(rollout.outcomes()).unbind(1)
+    policy.critic.rescale(policy.critic.fit_time(returns, values, elapsed.long()))
+    unit = pace.advantage_unit(advantages.std(correction=0).item())
+    pace.note_events(eventfulness(rewards, ended, settings.gamma))
+    pace.note_novelty(novelty.std(correction=0).item())
     if settings.normalize_advantage:
         rollout.advantages = (rollout.advantages - advantages.mean()) / unit
     rollout.advantages = rollout.advantages + rollout.novelty
-    model.pace.note_novelty(rollout.novelty.std(correction=0).item())
-    optimizer.set_learning_rate(step_size := settings.learning_rate * model.pace.stake * model.pace.trust)
+    policy.optimizer.set_learning_rate(step_size := settings.learning_rate * pace.stake * pace.trust)
     with policy.agent.encoder.thawed() if rollout.encodes_again else nullcontext():
         curves = _descend(model, rollout, settings)
-    model.pace.note_divergence(curves["approx_kl"], model.num_timesteps)
+    pace.note_divergence(workers.mean(curves["approx_kl"]), model.num_timesteps)
     if settings.encoder_updates or settings.trains_encoder:
-        losses = train_encoder_further(policy, rollout.all_observations, settings, model.pace.stake, model.generator)
+        with workers.averaging_changes(policy.agent.encoder.adaptable()):
+            losses = train_encoder_further(policy, rollout.all_observations, settings, pace.stake, model.generator)
         curves |= {f"encoder_{name}_loss": loss for name, loss in losses.items()}
     _follow_inputs(model, rollout)
-    values, returns = rollout.steps.value.cpu().numpy().ravel(), rollout.returns.cpu().numpy().ravel()
     return curves | {
-        "explained_variance": explained_variance(values, returns),
+        "explained_variance": explained_variance(values.cpu().numpy(), returns.cpu().numpy()),
         "learning_rate": settings.learning_rate,
         "step_size": step_size,
         "gae_lambda": rollout.gae_lambda,
@@ -67,10 +66,11 @@ def _descend(model: "MemoryPPO", rollout: Rollout, settings: PPOSettings) -> dic
         loss, parts = ppo_loss(model.policy, batch, settings, model.pace, model.num_timesteps, model.horizon.blame)
         for name, part in parts.items():
             history[name].append(part)
-        if settings.target_kl is not None and parts["approx_kl"] > 1.5 * settings.target_kl:
+        if settings.target_kl is not None and model.workers.mean(parts["approx_kl"]) > 1.5 * settings.target_kl:
             break
         optimizer.zero_grad()
         loss.backward()
+        model.workers.average_gradients(parameters)
         if not torch.nn.utils.clip_grad_norm_(parameters, settings.max_grad_norm).isfinite():
             raise FloatingPointError(f"the gradient is not finite at step {model.num_timesteps:,}")
         optimizer.step()
@@ -80,12 +80,13 @@ def _descend(model: "MemoryPPO", rollout: Rollout, settings: PPOSettings) -> dic
 
 def _follow_inputs(model: "MemoryPPO", rollout: Rollout) -> None:
     """Between rollouts, so that a replay sees each step as it was collected."""
-    policy, stake = model.policy, model.pace.stake
-    refit_raw_inputs(policy, rollout.observations)
-    policy.agent.encoder.fit_rewards(rollout.steps.reward)
-    for module in policy.modules():
-        if isinstance(module, RunningStandardiser):
-            module.update(stake)
+    policy, workers = model.policy, model.workers
+    refit_raw_inputs(policy, rollout.observations[:: workers.count], workers.joined)
+    policy.agent.encoder.fit_rewards(workers.joined(rollout.steps.reward))
+    standardisers = [module for module in policy.modules() if isinstance(module, RunningStandardiser)]
+    with workers.averaging_changes(part for each in standardisers for part in (each.mean, each.variance)):
+        for standardiser in standardisers:
+            standardiser.update(model.pace.stake)
     policy.agent.make_room(min(model.longest_episode, max(_usual_length(model, rollout), SHORT_EPISODE)))
 
 

@@ -21,8 +21,8 @@ class Returns:
         """The mean's standard error."""
         return math.sqrt(self.variance / self.count)
 
-    def add(self, value: float) -> None:
-        self.count = min(self.count + 1, REMEMBERED_EPISODES)
+    def add(self, value: float, remembered: int = REMEMBERED_EPISODES) -> None:
+        self.count = min(self.count + 1, remembered)
         gap = value - self.mean
         self.mean += gap / self.count
         self.variance += (gap * (value - self.mean) - self.variance) / self.count
@@ -32,6 +32,13 @@ class Returns:
 class Withholding:
     told: Returns = field(default_factory=Returns)
     withheld: Returns = field(default_factory=Returns)
+
+    def add(self, episode_return: float, was_withheld: bool) -> None:
+        """Both means cover the same stretch of training, or progress alone would set them apart."""
+        if was_withheld:
+            self.withheld.add(episode_return, round(REMEMBERED_EPISODES * WITHHELD_SHARE / (1 - WITHHELD_SHARE)))
+        else:
+            self.told.add(episode_return)
 
     @property
     def matters(self) -> bool:

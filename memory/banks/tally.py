@@ -8,6 +8,8 @@ from reconmem.memory.encoders.layers import CODE_LENGTH
 from reconmem.memory.encoders.statistics import RunningStandardiser
 from reconmem.memory.encoders.transitions import TransitionEncoder
 
+NAMING_GAIN = 2.0
+
 
 class Tally(nn.Module):
     """How often each feature was seen and each action taken, and each action's mean reward, up to the present."""
@@ -22,7 +24,7 @@ class Tally(nn.Module):
 
     def forward(self, bank: Bank, present: Tensor, encoder: TransitionEncoder) -> tuple[Tensor, Tensor]:
         """Features [row, size], and facts [row, fact, action]: each action's count on three scales, what it paid,
-        and whether each feature that belongs to it was ever seen.
+        whether each feature that belongs to it was ever seen, and whether it names each feature's count.
 
         `present` [row, feature] is the transition that each row is about to write.
         """
@@ -40,4 +42,5 @@ class Tally(nn.Module):
         features = torch.cat([some, many, counts * steps.rsqrt(), earned / tries], 1)
         actions = slice(self.sizes[0], None)
         by_action = torch.stack([some[:, actions], many[:, actions], tries.rsqrt(), 2 * earned / tries], 1)
-        return self.standardiser(features), torch.cat([by_action, encoder.by_action(some)], 1)
+        by_feature = encoder.by_action(some), NAMING_GAIN * encoder.by_number(counts)
+        return self.standardiser(features), torch.cat([by_action, *by_feature], 1)

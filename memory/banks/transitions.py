@@ -51,7 +51,7 @@ class TransitionMemory(WorkingMemory):
         self.cursors, self.tally = Cursors(context_size), Tally(features, encoder.action_size)
         heads, self.holds_recalls = len(priors) + CURSORS, holds_recalls
         self.tally_size, self.facts_by_action = self.tally.size, Tally.facts_by_action + heads
-        self.facts_by_action += (1 + heads) * len(encoder.aligned)
+        self.facts_by_action += (1 + heads) * len(encoder.aligned) + len(encoder.counted)
         self.read_size = heads * (size + holds_recalls) + features + len(priors) - 1 + self.tally.size
 
     def likeness(self, new: Tensor, memories: Tensor) -> Tensor:

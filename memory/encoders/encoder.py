@@ -152,6 +152,11 @@ class Encoder(nn.Module):
         finally:
             self.eval().requires_grad_(False)
 
+    def adaptable(self) -> list[Tensor]:
+        """All that further training may change."""
+        statistics = (self.seen_statistics, self.layout_statistics, self.recalled_statistics)
+        return [*map(self.get_parameter, self.trainable), *(part for each in statistics for part in each.buffers())]
+
     @classmethod
     def for_shapes(cls, shapes: Sequence[tuple[int, ...]], top_channels: int = 32) -> "Encoder":
         return cls([Branch.for_shape(shape, top_channels) for shape in shapes])

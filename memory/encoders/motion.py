@@ -26,10 +26,9 @@ class Motion(nn.Module):
 
     def forward(self, now: Tensor, before: Tensor) -> Tensor:
         """Two layouts [batch, top unit] → [batch, size]"""
-        maps = torch.stack([now, before]).split([math.prod(shape) for shape in self.map_shapes], 2)
-        features = []
-        for mixer, pair in zip(self.mixers, maps, strict=True):
-            by_place = pair.unflatten(2, (mixer.shape[3], -1)).mT.flatten(1, 2)  # [2, batch × place, channel]
-            mixed = (by_place @ mixer[:, 0].mT).unflatten(1, (len(now), -1))
-            features.append((mixed[0] * mixed[1]).sum(1) / math.sqrt(mixed.shape[2]))
+        sizes, features = [math.prod(shape) for shape in self.map_shapes], []
+        for mixer, *pair in zip(self.mixers, now.split(sizes, 1), before.split(sizes, 1), strict=True):
+            (first, second), (new, old) = mixer[:, 0], (each.unflatten(1, (mixer.shape[3], -1)) for each in pair)
+            met = new @ old.mT  # [batch, channel, channel], summed over the places
+            features.append((met @ second.T * first.T).sum(1) / math.sqrt(new.shape[2]))
         return torch.cat(features, 1)

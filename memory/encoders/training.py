@@ -1,4 +1,4 @@
-"""Encoder pre-training: tied reconstruction, plus classification where there are labels (§2.1)."""
+"""Encoder pre-training: tied reconstruction, plus classification or, with no labels, spreading out (§2.1)."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
@@ -20,6 +20,7 @@ LEARNING_RATE = 6e-3
 GENTLE_LEARNING_RATE = 5e-4
 FURTHER_LEARNING_RATE = 1e-4
 STATISTICS_SAMPLES = 2048
+NEAR = 0.15  # a mean squared gap between standardised embeddings
 
 
 class Labelled(NamedTuple):
@@ -90,7 +91,12 @@ def _train(
 
     losses: dict[str, Tensor] = {}
     for update in progress(range(updates)):
-        losses["reconstruction"] = reconstruction_loss(encoder, _draw(inputs, BATCH, generator, whole), generator)
+        batch = _draw(inputs, BATCH, generator, whole)
+        losses["reconstruction"] = reconstruction_loss(encoder, batch, generator)
+        large = [pair for pair in zip(encoder.branches, batch, strict=True) if isinstance(pair[0], StridedBranch)]
+        if large and labelled is None:
+            embeddings = (branch.embed(branch(branch.normalise(raw))[0][branch.top]) for branch, raw in large)
+            losses["crowding"] = torch.stack([*map(crowding_loss, embeddings)]).sum()
         if labelled is not None:
             *examples, classes = _draw([*labelled.inputs, labelled.classes], BATCH, generator, whole)
             guesses = frequency + classifier(encoder.encode(encoder.normalise(examples)).embedding)
@@ -128,6 +134,18 @@ def reconstruction_loss(encoder: Encoder, inputs: Sequence[Tensor], generator: t
         errors = 1 - F.cosine_similarity(reconstruction.flatten(1), signal.flatten(1), eps=1e-4)
         losses.append((errors * lit).sum() / lit.sum().clamp(min=1))
     return torch.stack(losses).sum()
+
+
+def crowding_loss(embeddings: Tensor) -> Tensor:
+    """The log of the mean closeness of pictures that differ, by their standardised `embeddings` [batch, feature].
+
+    Reconstruction spends little on a small shape in a large scene. This pushes hardest on the pairs that differ by no
+    more than that (after Wang and Isola 2020).
+    """
+    deviation = (embeddings.var(0, correction=0) + 1e-12).sqrt()
+    standard = embeddings / (deviation + 0.1 * deviation.mean())
+    gaps = (standard.unsqueeze(1) - standard).square().mean(2)
+    return (((gaps > 0) / (1 + gaps / NEAR).square()).mean() + 1e-6).log()
 
 
 def fit_statistics(encoder: Encoder, inputs: Sequence[Tensor], generator: torch.Generator) -> None:

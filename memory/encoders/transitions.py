@@ -35,15 +35,24 @@ class TransitionEncoder(Encoder):
     reward_scale: Tensor  # the typical size of a reward that is not 0
     reward_fits: Tensor
     aligned: Tensor  # [fact, action], the embedding's features that belong to each action
+    counted: Tensor  # [fact], those whose counts an action may name
 
-    def __init__(self, branches: Sequence[Branch], action_size: int, aligned: ArrayLike = ()) -> None:
+    def __init__(
+        self,
+        branches: Sequence[Branch],
+        action_size: int,
+        aligned: ArrayLike = (),
+        counted: ArrayLike = (),
+        first_number: int = 0,
+    ) -> None:
         super().__init__(branches)
-        self.action_size = action_size
+        self.action_size, self.first_number = action_size, first_number
         self.transition_size = 2 * self.embedding_size + action_size + 2
         self.register_buffer("gain", torch.tensor(self.embedding_size**-0.5))
         self.register_buffer("reward_scale", torch.tensor(1.0))
         self.register_buffer("reward_fits", torch.tensor(0))
         self.register_buffer("aligned", torch.tensor(aligned).long().view(-1, action_size), persistent=False)
+        self.register_buffer("counted", torch.tensor(counted).long(), persistent=False)
 
     def transition(
         self, percept: Percept, before: Tensor, recent: Tensor, action: Tensor, reward: Tensor, first: Tensor
@@ -65,6 +74,15 @@ class TransitionEncoder(Encoder):
     def by_action(self, embedding: Tensor) -> Tensor:
         """[..., feature] → [..., fact, action]"""
         return embedding.index_select(-1, self.aligned.flatten()).unflatten(-1, self.aligned.shape)
+
+    def by_number(self, counts: Tensor) -> Tensor:
+        """[row, feature] → [row, fact, action], 1 for the action whose number a count is.
+
+        A count of 0 has no vote. All that was never seen would vote together, for ever, and only shake one action.
+        """
+        named = counts.index_select(1, self.counted).round().unsqueeze(2)
+        numbers = self.first_number + torch.arange(self.action_size, device=counts.device)
+        return ((named == numbers) & (named > 0)).float()
 
     def fit_gain(self, embeddings: Tensor) -> None:
         self.gain.copy_(embeddings.square().sum(1).mean().clamp(min=1).rsqrt())

@@ -22,7 +22,6 @@ import torch
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
-from stable_baselines3.common.vec_env import VecEnv
 
 from reconmem.agents.evaluation import Scorekeeper, evaluate, seed_unseen_episodes
 from reconmem.agents.ppo import MemoryPPO
@@ -32,9 +31,11 @@ from reconmem.scripts.runs.arena import Arena
 from reconmem.scripts.runs.config import RunConfig
 from reconmem.scripts.runs.ending import Ending
 from reconmem.scripts.runs.evaluations import SELECTION_SEED
+from reconmem.scripts.runs.models import opened_model
 
 CURVE_GROWTH = 1.15  # of the steps, from one evaluation to the next
 MOST_COPIES = 100
+LIBRARIES = ("reconmem", "torch", "stable-baselines3", "sb3-contrib", "gymnasium", "minigrid", "popgym")
 Result = dict[str, Any]
 
 
@@ -65,7 +66,7 @@ class Job:
 
 @functools.cache
 def versions() -> dict[str, str]:
-    return {name: metadata.version(name) for name in ("reconmem", "torch", "stable-baselines3")}
+    return {name: each.version for name in LIBRARIES for each in [*metadata.distributions(name=name)][:1]}
 
 
 class Score(NamedTuple):
@@ -123,17 +124,17 @@ def run_job(job: Job) -> Result:
     config = job.config
     torch.set_num_threads(config.threads)
     torch.optim.Adam([torch.zeros(1)])  # the first optimiser imports much of torch, which is no agent's work
-    opened_model, shown = _contestant(job)
+    opened = _contestant(job)
     began = time.monotonic()
-    with opened_model as model, closing(Arena(config, model, _has_one_copy(model, config))) as arena:
+    with opened as model, closing(Arena(config, model, _has_one_copy(model, config))) as arena:
         model.set_logger(Logger(None, []))
-        curve = Curve(arena, lambda: _score(arena, shown, job, config.eval_episodes, SELECTION_SEED), began)
+        curve = Curve(arena, lambda: _score(arena, job, config.eval_episodes, SELECTION_SEED), began)
         with _peak_memory() as peak:
             curve.follow(model)
             steps, seconds = model.num_timesteps, curve.seconds
         if isinstance(model, MemoryPPO):
             model.seconds = seconds  # without the scoring, for a run that is resumed
-        final, sampled = (_score(arena, shown, job, job.episodes, 0, deterministic) for deterministic in (True, False))
+        final, sampled = (_score(arena, job, job.episodes, 0, deterministic) for deterministic in (True, False))
     return {
         **job.identity,
         "steps": steps,
@@ -158,13 +159,13 @@ def _saved(model: BaseAlgorithm) -> bytes:
         return path.read_bytes()
 
 
-def _contestant(job: Job) -> tuple[AbstractContextManager[BaseAlgorithm], Callable[[VecEnv], VecEnv]]:
-    """The model, which is made on entry, and how to show it an environment."""
+def _contestant(job: Job) -> AbstractContextManager[BaseAlgorithm]:
+    """The model, which is made on entry."""
     if job.config.agent not in PEERS:
-        return train.opened_model(job.config), lambda env: env
+        return opened_model(job.config)
     from reconmem.scripts.benchmark import peer  # it needs an extra
 
-    return peer.opened_model(job.config, job.tuning), lambda env: peer.shown(env, bool(job.tuning))
+    return peer.opened_model(job.config, job.tuning)
 
 
 def _has_one_copy(model: BaseAlgorithm, config: RunConfig) -> bool:
@@ -172,9 +173,7 @@ def _has_one_copy(model: BaseAlgorithm, config: RunConfig) -> bool:
     return (config.training.n_envs if config.agent == DEFAULT_PEER else model.n_envs) == 1
 
 
-def _score(
-    arena: Arena, shown: Callable[[VecEnv], VecEnv], job: Job, episodes: int, seed: int, deterministic: bool = True
-) -> Score:
+def _score(arena: Arena, job: Job, episodes: int, seed: int, deterministic: bool = True) -> Score:
     """Every agent plays the same unseen episodes, and they are scored alike."""
     with arena.opened(min(episodes, MOST_COPIES), seed) as copies:
         if isinstance(arena.model, MemoryPPO):  # `predict` would copy the banks on every step
@@ -182,7 +181,9 @@ def _score(
             return Score(
                 result.mean_return, result.success_rate, int(result.episodes * result.mean_length), result.cut_short
             )
-        env = shown(copies)
+        from reconmem.scripts.benchmark.peer import shown
+
+        env = shown(copies, arena.model)
         seed_unseen_episodes(env, seed)
         keeper = Scorekeeper(env, episodes, job.max_steps)
         observation: Any = env.reset()

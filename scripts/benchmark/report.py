@@ -15,10 +15,11 @@ from reconmem.scripts.benchmark.job import Result
 from reconmem.scripts.benchmark.statistics import Estimate, across_tasks, estimate
 from reconmem.scripts.benchmark.sweeps import labels
 from reconmem.scripts.console import to_json
-from reconmem.scripts.studies.tables import figure, markdown, publish, save_figure
+from reconmem.scripts.studies.tables import MOST_COLUMNS, figure, markdown, publish, save_figure
 
 SCORES = ("mean_return", "sampled_return", "success_rate")
 MEASURES = (*SCORES, "steps_per_second", "peak_mib", "steps", "seconds")
+ROUNDING = 1e-6  # of a return that is summed from many rewards
 Groups = dict[tuple[str, str, str], list[Result]]  # by environment, agent and setting
 Ranges = Mapping[str, tuple[float, float]]
 Row = dict[str, Any]
@@ -36,15 +37,23 @@ def summarise(results: Sequence[Result], threshold: float, failures: Sequence[Re
         arrivals = [_arrival(run, threshold) for run in runs]
         row["reached"] = sum(map(bool, arrivals))
         row |= {f"{unit}_to_threshold": estimate([at.get(unit) for at in arrivals]) for unit in ("seconds", "steps")}
-        row["speed_ratio"] = row["sooner_ratio"] = row["sooner_is_a_bound"] = None
+        row["speed_ratio"] = row["sooner_ratio"] = row["sooner_is_a_bound"] = row["sooner_to_peers_best"] = None
         if runs and agent != TUNED_PEER and (peers := _best_peer(runs[0], groups)):
             row["speed_ratio"] = row["steps_per_second"]["mean"] / np.mean([run["steps_per_second"] for run in peers])
+            row["sooner_to_peers_best"] = _sooner_to_peers_best(runs, peers)
             if all(arrivals):  # a peer that never arrived counts with all the time that it had
                 times = [(_arrival(run, threshold) or run)["seconds"] for run in peers]
                 row["sooner_ratio"] = np.mean(times) / row["seconds_to_threshold"]["mean"]
                 row["sooner_is_a_bound"] = not all(_arrival(run, threshold) for run in peers)
         rows.append(row)
     return rows
+
+
+def _sooner_to_peers_best(runs: Sequence[Result], peers: Sequence[Result]) -> float:
+    """The peer's time to its own best evaluation, over that of `runs` to the same score. 0 if one never had it."""
+    bests = [max(peer["curve"], key=lambda point: point["mean_return"]) for peer in peers]
+    score, seconds = (np.mean([best[name] for best in bests]) for name in ("mean_return", "seconds"))
+    return float(seconds / np.mean([_arrival(run, score - ROUNDING).get("seconds", np.inf) for run in runs]))
 
 
 def _grouped(outcomes: Sequence[Result]) -> Groups:
@@ -98,7 +107,8 @@ def write(
 
 def table(rows: Sequence[Row], threshold: float) -> str:
     header = ["Environment", "Agent", "Seeds", "Return", "Sampled", "Success", "Steps a second", "× peer"]
-    header += [f"Seconds to {threshold:g}", f"Steps to {threshold:g}", "× sooner", "Seconds in all", "Peak MiB"]
+    header += [f"Seconds to {threshold:g}", f"Steps to {threshold:g}", "× sooner", "× sooner to the peer's best"]
+    header += ["Seconds in all", "Peak MiB"]
     if any(map(_notes, rows)):
         return markdown([*header, "Notes"], ([*_cells(row), _notes(row)] for row in rows))
     return markdown(header, map(_cells, rows))
@@ -130,6 +140,7 @@ def _cells(row: Row) -> list[str]:
         _shown(row["seconds_to_threshold"], ",.1f") or missed,
         _shown(row["steps_to_threshold"], ",.0f"),
         f"{'over ' * row['sooner_is_a_bound']}{row['sooner_ratio']:.1f}" if row["sooner_ratio"] else "",
+        {None: "", 0: "never"}.get(to_best := row["sooner_to_peers_best"], f"{to_best or 0:.1f}"),
         *(f"{row[name]['mean']:,.0f}" if row[name] else "" for name in ("seconds", "peak_mib")),
     ]
 
@@ -168,8 +179,10 @@ def _plot(path: Path, groups: Groups, unit: str, threshold: float) -> None:
             (lines[name],) = panels[envs.index(env)].plot(*points, ".-", color=f"C{[*lines, name].index(name)}")
     for env, panel in zip(envs, panels, strict=True):
         panel.axhline(threshold, color="grey", linestyle=":")
-        panel.set(title=short(env), xlabel=unit.capitalize(), ylabel="Mean return", xscale="log")
-    columns = min(len(lines), max(40 * len(envs) // max(map(len, lines)), 1))
+        panel.set_title(short(env), fontsize="medium")
+        panel.tick_params(which="minor", labelbottom=False)
+        panel.set(xlabel=unit.capitalize(), ylabel="Mean return", xscale="log")
+    columns = min(len(lines), max(40 * min(len(envs), MOST_COLUMNS) // max(map(len, lines)), 1))
     sheet.set_figheight(sheet.get_figheight() + 0.22 * (len(lines) // columns))
     sheet.legend(lines.values(), lines.keys(), loc="outside lower center", ncols=columns, fontsize="small")
     save_figure(sheet, path)

@@ -44,8 +44,8 @@ class RunOptions:
     seed: int = 0
     device: str = "auto"
     """auto, cpu or cuda."""
-    threads: int = 1
-    """CPU threads for torch."""
+    workers: int = 1
+    """Processes that train the agent together."""
     env_processes: int = 0
     """Step the copies of a slow environment in this many processes."""
     log: tuple[LogFormat, ...] = ()
@@ -60,6 +60,8 @@ class RunOptions:
 
 @dataclass(frozen=True)
 class RunConfig(RunOptions):
+    threads: int = 1
+    """CPU threads for torch, in each worker."""
     network: AgentSettings = field(default_factory=AgentSettings)
     training: PPOSettings = field(default_factory=PPOSettings)
 
@@ -82,7 +84,8 @@ class RunConfig(RunOptions):
         if self.solved_at is not None:
             check_range("solved_at", self.solved_at, -math.inf)
         check_range("seed", self.seed, 0, 2**32 - 1, whole=True)
-        check_range("threads", self.threads, 1, 1024, whole=True)
+        for name in ("workers", "threads"):
+            check_range(name, getattr(self, name), 1, 1024, whole=True)
         check_range("eval_every", self.eval_every, 1, whole=True)
         check_range("eval_episodes", self.eval_episodes, 0, 10**6, whole=True)
         check_range("checkpoint_seconds", self.checkpoint_seconds, 0)

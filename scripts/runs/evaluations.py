@@ -13,7 +13,7 @@ from reconmem.scripts.runs.callbacks import Checkpoints, RunCallback
 from reconmem.scripts.runs.ending import Ending
 
 SELECTION_SEED = 2**31  # not `reconmem eval`'s default, so the best agent is not scored on the episodes that chose it
-EVALUATION_SPACING = 3  # training takes at least this many steps for each one that evaluation takes
+EVALUATION_SPACING = 3  # each worker trains for at least this many steps for each one that evaluation takes
 SHORTEST_CUT = 1000  # steps of an episode; all that it gets until training has seen one end
 
 
@@ -56,7 +56,7 @@ class Evaluations(RunCallback):
             CHECKPOINT.write(self.best_path, description | {"mean_return": result.mean_return}, tensors)
         error, stake = result.std_return / result.episodes**0.5, model.pace.stake if model.pace.peak else 1.0
         self.ending.note(model.num_timesteps, result.mean_return, error, stake, is_whole)
-        spent = EVALUATION_SPACING * result.episodes * result.mean_length
+        spent = EVALUATION_SPACING * config.workers * result.episodes * result.mean_length
         self.due = model.num_timesteps + max(config.eval_every, int(spent))
         self._report(result)
         return result

@@ -30,6 +30,7 @@ STEPS = [  # each leads from one version to the next
     _step(formats.settings_from_format_5, {}),
     _step(formats.settings_from_format_6, {}),
     _step(formats.settings_from_format_7, {}),
+    _step(formats.settings_from_format_8, {}),
 ]
 VERSION = len(STEPS) + 1
 

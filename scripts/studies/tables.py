@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MISSING = "not run"
+MOST_COLUMNS = 4  # of panels
 
 
 def markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -31,8 +32,9 @@ def publish(path: Path, *tables: str) -> None:
 def figure(panels: int, width: float = 3.8) -> tuple["Figure", list["Axes"]]:
     from matplotlib.figure import Figure  # here, or every command would wait for it at start-up
 
-    sheet = Figure((width * max(panels, 1), 3.4), layout="constrained")
-    return sheet, [sheet.add_subplot(1, panels, index + 1) for index in range(panels)]
+    rows, columns = -(-panels // MOST_COLUMNS), min(panels, MOST_COLUMNS)
+    sheet = Figure((width * max(columns, 1), 3.4 if rows < 2 else 2.6 * rows), layout="constrained")
+    return sheet, [sheet.add_subplot(rows, columns, index + 1) for index in range(panels)]
 
 
 def save_figure(sheet: "Figure", path: Path) -> None:

@@ -16,6 +16,7 @@ from reconmem.errors import InputError
 
 PICTURE = spaces.Dict(image=spaces.Box(0, 255, (12, 12, 3), np.uint8), word=spaces.Discrete(3, start=1))
 MASKED = spaces.Dict(codes=spaces.MultiDiscrete(np.full((5, 5, 2), 3)), action_mask=spaces.Box(0, 1, (5,), np.int8))
+TEXT = spaces.Text(7, charset="ab ")
 STEPS = 40
 
 
@@ -35,6 +36,7 @@ def played(step, size, env):
     actions, observation, reward, state = [], env.reset(seed=0)[0], 0, np.zeros(size, np.float32)
     for _ in range(STEPS):
         parts = {name: np.asarray(part) for name, part in sorted(flatten_observation(observation).items())}
+        parts = {name: part for name, part in parts.items() if f"{name}:words" not in parts}
         action, state = step(parts, np.array(reward, np.float32), state)
         actions.append(action)
         observation, reward, terminated, truncated, _ = env.step(action)
@@ -47,7 +49,7 @@ def played(step, size, env):
     ("space", "actions", "agent", "network"),
     [
         (PICTURE, None, "reconstructive", {"max_operations": 1, "working_capacity": 4, "reconstructive_capacity": 3}),
-        (None, spaces.Box(-9, 9, (1,)), "reconstructive", {"max_operations": 2}),
+        (spaces.Discrete(3), spaces.Discrete(4), "reconstructive", {"max_operations": 2}),
         (None, spaces.Box(-3, 5, (2,)), "transformer", {"working_capacity": 4}),
         (MASKED, spaces.MultiDiscrete([2, 3]), "gru", {}),
     ],
@@ -65,7 +67,10 @@ def test_onnxruntime_takes_the_same_actions(space, actions, agent, network):
     assert b".py" not in graph
 
 
-@pytest.mark.parametrize(("space", "agent"), [(PICTURE, "reconstructive"), (None, "reconstructive"), (PICTURE, "mlp")])
+@pytest.mark.parametrize(
+    ("space", "agent"),
+    [(PICTURE, "reconstructive"), (None, "reconstructive"), (TEXT, "reconstructive"), (PICTURE, "mlp")],
+)
 def test_running_every_operation_and_keeping_the_chosen_changes_nothing(space, agent):
     model, make = restless(space, spaces.Box(-9, 9, (1,)), agent)
     module = GreedyStep(model.policy)

@@ -8,6 +8,7 @@ from reconmem.agents.training import collect
 from reconmem.agents.training.horizon import Horizon
 from reconmem.agents.training.overtime import Overtime
 from reconmem.agents.training.pace import Pace
+from reconmem.agents.training.rollout import eventfulness
 from reconmem.agents.training.withholding import Returns
 
 
@@ -41,7 +42,7 @@ def test_the_far_share_of_an_advantage_is_the_critics_own_error():
 
 def test_a_rollout_has_events_only_if_rewards_differ_or_an_episode_terminates():
     def events(env):
-        return collected(tiny(env, "mlp")).eventfulness(0.5)
+        return eventfulness(*collected(tiny(env, "mlp")).outcomes().T[-2:], gamma=0.5)
 
     assert events(Counter(length=4, truncates=True)) == 0
     assert events(Counter(length=2)) == pytest.approx(0.5 * 4 / 3 * 0.5, rel=1e-4)  # γ × value × the ends' deviation

@@ -15,16 +15,23 @@ def noted(novelty, sights, rewards=(0,), dones=(False,)):
     return novelty.note({"observation": np.array(sights)}, np.float32(rewards), np.array(dones), steps=0).tolist()
 
 
-def test_a_sight_is_new_once_in_an_episode():
+def test_a_sight_is_new_once_in_an_episode_and_worth_less_in_each_later_one():
     novelty = Novelty(1)
     flags = [noted(novelty, [sight], dones=[time == 4])[0] for time, sight in enumerate([5, 6, 5, 7, 5, 6, 5])]
-    assert flags == pytest.approx([NAN, 1, 0, 1, NAN, 1, 0], nan_ok=True)
+    assert flags == pytest.approx([NAN, 1, 0, 1, NAN, 0.5**0.5, 0], nan_ok=True)
 
 
 def test_credit_counts_from_the_mean_and_stops_at_an_episodes_end():
     is_new, done = torch.tensor([[0.0], [1], [NAN], [1], [0]]), torch.tensor([[False]] * 2 + [[True]] + [[False]] * 2)
     assert Novelty(1).advantages(is_new, done).flatten().tolist() == pytest.approx([-0.05, 0.5, 0, 0.05, -0.5])
     assert not Novelty(1).advantages(torch.ones(5, 1), done).any()
+
+
+def test_worth_is_relative_to_the_usual_rarity_and_bounded():
+    ends = torch.ones(10, 1, dtype=torch.bool)
+    assert Novelty(1).advantages(torch.tensor([[0.01], [0.03]]), ends[:2]).flatten().tolist() == [-0.5, 0.5]
+    freak = Novelty(1).advantages(torch.tensor([[1e-9]] * 9 + [[1.0]]), ends)
+    assert freak.flatten().tolist() == pytest.approx([-0.4] * 9 + [3.6])
 
 
 def test_it_fades_as_episodes_are_paid_and_stops_when_steps_often_are():

@@ -24,6 +24,7 @@ from reconmem.agents.training import pace
 from reconmem.agents.training.losses import ppo_loss, replay, step_log_prob
 from reconmem.agents.training.optimizer import policy_optimizer
 from reconmem.agents.training.rollout import actor_lambda
+from reconmem.agents.training.withholding import Withholding
 from reconmem.envs.wrappers.stagger import Stagger
 from reconmem.errors import InputError
 from reconmem.muon import orthogonalised
@@ -102,8 +103,13 @@ def test_the_actor_looks_less_far_ahead_only_where_most_steps_are_surprised_by_t
     noise, other = torch.randn(2, 16, 256)
     rare = noise.sign() * (other > 2.5)
     assert actor_lambda(noise.sign(), rewards=noise.sign()) == pytest.approx(0, abs=1e-4)
-    for errors, rewards in ((noise, other), (noise, torch.ones_like(noise)), (rare, rare), (0 * noise, 0 * noise)):
+    for errors, rewards in ((noise, other), (noise, 0 * noise), (rare, rare), (0 * noise, 0 * noise)):
         assert actor_lambda(errors, rewards) == pytest.approx(0.7, abs=0.01)
+
+
+@pytest.mark.parametrize("reward", [0.005, -1.0])
+def test_it_looks_furthest_where_every_step_is_paid_alike(reward):
+    assert actor_lambda(torch.randn(16, 8), torch.full((16, 8), reward)) == 0.95
 
 
 def test_the_divergence_is_seen_late_in_a_run_with_few_copies():
@@ -350,7 +356,7 @@ def test_a_setting_that_can_have_no_effect_is_refused(env, agent, network, train
 def test_muon_keeps_a_matrixs_directions_and_evens_out_their_sizes():
     left, right = (torch.linalg.qr(torch.randn(rows, 3))[0] for rows in (9, 5))
     result = left.T @ orthogonalised(left * torch.tensor([50, 5, 0.5]) @ right.T) @ right
-    assert torch.allclose(result, result.diag().diag(), atol=1e-4)
+    assert torch.allclose(result, result.diag().diag(), atol=0.02)  # it may be worked in bfloat16
     assert ((result.diag() - 1).abs() < 0.35).all()
 
 
@@ -372,3 +378,12 @@ def test_pretraining_plays_on_to_what_comes_late_in_an_episode():
         .policy.agent.encoder.branches[0]
     )
     assert (branch.centre.item(), branch.spread.item()) == (50, 50)
+
+
+@pytest.mark.parametrize(("handicap", "matters"), [(0, False), (0.2, True)])
+def test_progress_alone_does_not_make_rewards_seem_needed(handicap, matters):
+    withholding = Withholding()
+    for episode in range(6000):
+        withheld = episode % 4 == 0
+        withholding.add(min(episode / 3000, 1) - handicap * withheld, withheld)
+    assert withholding.matters == matters

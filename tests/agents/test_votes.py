@@ -59,3 +59,19 @@ class PickLit(Noise):
 def test_what_is_learned_of_some_actions_holds_for_one_that_never_paid(agent):
     model = tiny(vectorised(*(PickLit(range(11)) for _ in range(32))), agent, batch_size=64).learn(2048)
     assert model.predict(PickLit([11]).reset()[0], deterministic=True)[0] == 11
+
+
+@pytest.mark.parametrize(
+    ("observed", "actions", "expected"),
+    [
+        (spaces.Discrete(2), spaces.Discrete(3), [[0, 0, 1], [0, 0, 0]]),
+        (spaces.Discrete(2), spaces.Discrete(3, start=1), [[0, 1, 0], [0, 0, 1]]),
+        (spaces.Box(0, 1, (2,)), spaces.Discrete(3), []),  # quantities are scaled, so their sums count nothing
+        (spaces.Discrete(2), spaces.MultiDiscrete([3, 3]), []),
+    ],
+    ids=str,
+)
+def test_counts_of_two_and_three_vote_for_the_actions_that_name_them(observed, actions, expected):
+    encoder = tiny(Noise(observed, actions)).policy.agent.encoder
+    assert encoder.by_number(torch.tensor([[2.0001, 2.9999]]))[0].tolist() == expected
+    assert not encoder.by_number(torch.zeros(1, 2)).any()

@@ -96,6 +96,46 @@ def test_stories_that_will_not_do_are_named(text, options, message):
         babi(text, **options)
 
 
+def test_twin_stories_end_alike_and_only_a_player_that_remembers_answers_both():
+    def player(env):
+        words = []
+
+        def play(sentence):
+            words.append(sentence.split()[-2])
+            return env.action_names.index(words[0])
+
+        return play
+
+    stories = [f"1 Bo went {place}.\n2 Ada sang.\n3 Where is Bo?\t{place}\t1\n" for place in ("home", "out")]
+    env = babi(*["".join(stories)] * 2)
+    episodes = {steps[0][0]: steps for steps in (episode(env, player(env), seed) for seed in range(8))}
+    home, out = episodes.values()
+    assert [step[0] for step in home[1:]] == [step[0] for step in out[1:]]
+    assert total(home) == total(out) == 1
+    assert home[-1][1]["action"] != out[-1][1]["action"]
+
+
+def test_twin_cog_examples_end_alike_and_only_a_player_that_remembers_answers_both():
+    def player(env):
+        pixels = set()
+
+        def play(observation):
+            pixels.add(tuple(observation["image"][56, 56]))
+            return env.action_names.index(next(name for name, paint in cog.COLOURS.items() if paint in pixels))
+
+        return play
+
+    def example(colour):
+        square = {"color": colour, "shape": "square", "location": [0.5, 0.5], "epochs": 0}
+        return EXAMPLE | {"objects": [square], "answers": ["invalid", "invalid", colour]}
+
+    env = cog_task(example("red"), example("teal"))
+    episodes = {steps[-1][1]["action"]: steps for steps in (episode(env, player(env), seed) for seed in range(8))}
+    red, teal = episodes.values()
+    assert data_equivalence([step[0] for step in red[1:]], [step[0] for step in teal[1:]], exact=True)
+    assert total(red) == total(teal) == 1
+
+
 def test_cog_draws_each_frame_and_scores_words_and_pointing_apart():
     env = cog_task(EXAMPLE)
     check_env(env, skip_render_check=True)

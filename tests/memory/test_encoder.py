@@ -13,7 +13,8 @@ from reconmem.memory.encoders.keys import FactorisedKey
 from reconmem.memory.encoders.layers import ConvLayer, DenseLayer
 from reconmem.memory.encoders.motion import Motion
 from reconmem.memory.encoders.statistics import Whitener
-from reconmem.memory.encoders.training import Labelled, pretrain, reconstruction_loss
+from reconmem.memory.encoders.strided import StridedBranch
+from reconmem.memory.encoders.training import Labelled, crowding_loss, pretrain, reconstruction_loss
 
 
 def decode_by_loops(layers, picture, keys):
@@ -168,3 +169,23 @@ def test_a_tie_in_a_pooling_goes_to_the_first_place_however_it_is_rounded():
     layer = ConvLayer((1, 4, 4), 3, pools=True)
     layer.break_ties()
     assert torch.equal(layer(1e-6 * torch.randn(1, 1, 4, 4))[1].flatten(2), layer.corners("cpu").expand(1, 3, 4))
+
+
+def test_crowding_counts_the_pairs_that_differ_by_how_close_they_are():
+    closeness = (1 + (2 / 1.1) ** 2 / 0.15) ** -2  # of the 8 pairs in 16 that differ
+    assert crowding_loss(torch.tensor([[0.0], [0], [2], [2]])).item() == pytest.approx(
+        math.log(closeness / 2), abs=0.01
+    )
+    same = torch.ones(4, 3, requires_grad=True)
+    crowding_loss(same).backward()
+    assert not same.grad.any()
+
+
+def test_with_no_labels_a_small_detail_of_a_large_picture_still_shows_in_its_embedding():
+    generator, encoder = torch.Generator().manual_seed(0), Encoder([StridedBranch((3, 56, 56), 32)])
+    scenes = F.interpolate(torch.rand(6, 3, 3, 3, generator=generator), 56)
+    marked = scenes.clone()
+    marked[:, :, 20:23, 20:23] = 1
+    pretrain(encoder, [torch.cat([scenes, marked]).repeat(3, 1, 1, 1)], updates=60, generator=generator)
+    plain, changed = (encoder([each]).embedding for each in (scenes, marked))
+    assert (plain - changed).norm(dim=1).mean() > 0.4 * plain.std(0).norm()

@@ -86,6 +86,12 @@ def test_ratios_are_against_the_tuned_peer(peer_returns, sooner):
     assert default[8:11] == ["1 of 2 reached it", "", ""]
 
 
+@pytest.mark.parametrize(("returns", "shown"), [([0, 0.6, 1], "1.5"), ([0.5, 0.5], "never")])
+def test_the_race_to_the_peers_own_best_score(returns, shown):
+    runs = [run("lstm", 0, 1, returns), run("recurrent-ppo", 0, 1, [0, 0.1, 0.6, 0.6, 0.2])]
+    assert report.table(report.summarise(runs, 0.9), 0.9).splitlines()[2].split(" | ")[11] == shown
+
+
 @pytest.mark.parametrize(
     "env_id",
     ["reconmem/CuedRecall-v0", "minigrid:MiniGrid-MemoryS7-v0", "Pendulum-v1"]
