@@ -1,15 +1,13 @@
 """Work on all the tensors in nested tuples at once. Agents' states and percepts are such trees."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
 
-Tree = TypeVar("Tree")
 
-
-def tree_map(function: Callable[..., Tensor], tree: Tree, *others: Tree) -> Tree:
+def tree_map[Tree](function: Callable[..., Tensor], tree: Tree, *others: Tree) -> Tree:
     node: Any = tree
     if isinstance(node, Tensor):
         return function(node, *others)  # type: ignore[return-value]
@@ -27,11 +25,11 @@ def tree_leaves(tree: Any) -> Iterator[Tensor]:
             yield from tree_leaves(child)
 
 
-def tree_index(tree: Tree, index: Any) -> Tree:
+def tree_index[Tree](tree: Tree, index: Any) -> Tree:
     return tree_map(lambda tensor: tensor[index], tree)
 
 
-def tree_stack(trees: Sequence[Tree]) -> Tree:
+def tree_stack[Tree](trees: Sequence[Tree]) -> Tree:
     """One tree alone is not copied, since it may be a whole bank."""
     return tree_map(lambda first, *rest: torch.stack([first, *rest]) if rest else first.unsqueeze(0), *trees)
 

@@ -19,6 +19,8 @@ _TASKS = {  # each one's entry point, and the mean return at which it counts as 
 DATA_TASKS = {  # each needs a folder
     "Babi": ("babi:Babi", 0.99),
     "Cog": ("cog:Cog", None),
+    "Crowd": ("crowd:Crowd", 0.97),
+    "TriangleCopa": ("triangle_copa:TriangleCopa", None),
     "Video": ("video:Video", 0.97),
 }
 for _name, (_entry_point, _solved_at) in (_TASKS | DATA_TASKS).items():

@@ -31,7 +31,7 @@ class EnvMaker:
     wrappers: Sequence[Wrapper] = ()
 
     @classmethod
-    def of(cls, source: Source, wrappers: Sequence[Wrapper] = ()) -> "EnvMaker":
+    def of(cls, source: Source, wrappers: Sequence[Wrapper] = ()) -> EnvMaker:
         if isinstance(source, EnvMaker):
             return cls(source.source, (*source.wrappers, *wrappers))
         return cls(find_spec(source) if isinstance(source, str) else source, wrappers)
@@ -49,7 +49,7 @@ class EnvMaker:
             failing.pop_all()
         return env
 
-    def unchecked(self) -> "EnvMaker":
+    def unchecked(self) -> EnvMaker:
         """Gymnasium's checks slow every step, and would find nothing in a later copy that they did not in the first."""
         if not isinstance(self.source, EnvSpec):
             return self

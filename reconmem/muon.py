@@ -9,8 +9,6 @@ from torch import Tensor
 MUON_GAIN = 3  # Muon's steps are this many times the size of Adam's,
 ADAM_STEP = 0.2  # which on a noisy gradient move each weight by about this share of the learning rate
 NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
-# The iteration needs little precision. Without these instructions, though, bfloat16 is the slower type.
-ROUGH = torch.bfloat16 if torch.cpu.get_capabilities().get("avx512_bf16") else torch.float32
 
 
 def orthogonalised(matrix: Tensor) -> Tensor:
@@ -18,11 +16,11 @@ def orthogonalised(matrix: Tensor) -> Tensor:
     if matrix.shape[0] > matrix.shape[1]:
         return orthogonalised(matrix.T).T
     linear, cubic, quintic = NEWTON_SCHULZ
-    matrix = (matrix / (matrix.norm() + 1e-12)).to(ROUGH)
+    matrix = matrix / (matrix.norm() + 1e-12)
     for _ in range(5):
         gram = matrix @ matrix.T
         matrix = matrix.addmm(gram.addmm(gram, gram, beta=cubic, alpha=quintic), matrix, beta=linear)
-    return matrix.float()
+    return matrix
 
 
 class Rule(NamedTuple):

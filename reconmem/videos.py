@@ -1,7 +1,6 @@
 """Every frame of a video that can be decoded, at the time and in the shape that a player shows it."""
 
 from collections.abc import Iterable, Iterator
-from fractions import Fraction
 from pathlib import Path
 
 import av
@@ -68,10 +67,10 @@ def _timed(frames: Iterable[av.VideoFrame], period: float, by_decoding: bool) ->
         yield now, frame
 
 
-def _shown(frame: av.VideoFrame, pixel_aspect: Fraction | None) -> Image.Image:
+def _shown(frame: av.VideoFrame, pixel_aspect: av.AVRational) -> Image.Image:
     image = frame.to_image()
-    if pixel_aspect and 1 / WIDEST_PIXEL <= pixel_aspect <= WIDEST_PIXEL:
-        image = image.resize((max(1, round(image.width * pixel_aspect)), image.height))
+    if pixel_aspect and 1 / WIDEST_PIXEL <= float(pixel_aspect) <= WIDEST_PIXEL:
+        image = image.resize((max(1, round(image.width * float(pixel_aspect))), image.height))
     if matrix := frame.side_data.get("DISPLAYMATRIX"):
         is_mirrored = np.linalg.det(np.frombuffer(bytes(matrix), np.int32).reshape(3, 3)[:2, :2]) < 0
         image = ImageOps.flip(image) if is_mirrored else image  # `rotation` is that of the top edge

@@ -8,7 +8,7 @@ import json
 import sys
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import gymnasium as gym
 import tyro
@@ -17,7 +17,6 @@ from rich.console import Console
 from reconmem.agents.settings.removed import unknown_setting
 from reconmem.errors import InputError, unknown
 
-Arguments = TypeVar("Arguments")
 Command = Callable[[list[str]], object]
 Repeatable = Annotated[list[list[str]], tyro.conf.UseAppendAction]  # `--option a b` and `--option a --option b` alike
 WrapperNames = Annotated[tuple[str, ...] | None, tyro.conf.arg(metavar="MODULE.CLASS ...")]
@@ -79,7 +78,7 @@ def choose(program: str, noun: str, commands: Mapping[str, Command], args: list[
         raise unknown(noun, args[0], commands)
 
 
-def parse(name: str, default: Arguments, args: list[str]) -> Arguments:
+def parse[Arguments](name: str, default: Arguments, args: list[str]) -> Arguments:
     """The fields of the dataclass `default`, and of those nested in it, are the options."""
     known = ["--help", *_options(default)]
     for arg in args:
@@ -139,5 +138,5 @@ def parse_value(text: str) -> Any:
     """True, false, a Python literal or, failing those, text."""
     try:
         return ast.literal_eval({"true": "True", "false": "False"}.get(text.lower(), text))
-    except (ValueError, SyntaxError):
+    except ValueError, SyntaxError:
         return text

@@ -40,7 +40,7 @@ def vectorised(*envs):
 
 
 def same_weights(first, second):
-    return all(map(torch.equal, first.policy.state_dict().values(), second.policy.state_dict().values()))
+    return all(map(torch.equal, first.policy.state_dict().values(), second.policy.state_dict().values(), strict=True))
 
 
 def play(model, env, steps=12, deterministic=True):
@@ -154,7 +154,7 @@ def write_video(name, seeds, prepare=lambda stream: None):
     """A painting for each second."""
     with av.open(name, "w") as container:
         stream = container.add_stream("libx264", rate=5, width=32, height=32, bit_rate=10**6)
-        stream.gop_size = 5
+        stream.cctx.gop_size = 5
         prepare(stream)
         frames = [av.VideoFrame.from_ndarray(painting(seed), format="rgb24") for seed in seeds for _ in range(5)]
         for frame in (*frames, None):

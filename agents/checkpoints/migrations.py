@@ -5,14 +5,7 @@ import re
 import torch
 import torch.nn.functional as F
 
-from reconmem.agents.settings.migrations import (
-    Values,
-    settings_from_format_4,
-    settings_from_format_5,
-    settings_from_format_6,
-    settings_from_format_7,
-    settings_from_format_8,
-)
+from reconmem.agents.settings.migrations import Values, migrated_settings
 from reconmem.archive import Tensors, prefixed
 
 GROWN_IN_FORMAT_2 = re.compile(r"agent\.(.*addressing\.query\.2|key_code\.2|projections\.\d)\.(weight|bias)")
@@ -25,19 +18,14 @@ ADDED_IN_FORMAT_5 = re.compile(
 def migrated_description(description: Values) -> Values:
     version, network, training = description["version"], description["policy_kwargs"], description["settings"]
     if version < 5:
-        network, training = settings_from_format_4(network, {"muon": version > 1} | training)  # format 1 had only Adam
+        training = {"muon": version > 1} | training  # format 1 had only Adam
         description = description | {"pace": {}, "withholding": {}}
     if version < 6:
-        network, training = settings_from_format_5(network, training)
         description = description | {"extractor": {}}
     if version < 7:
         extractor = description["extractor"]
-        network, training = settings_from_format_6(network, training)
         description = description | {"horizon": {}, "extractor": extractor and extractor | {"is_encoder": False}}
-    if version < 8:
-        network, training = settings_from_format_7(network, training)
-    if version < 9:
-        network, training = settings_from_format_8(network, training)
+    network, training = migrated_settings(version, network, training)
     return description | {"policy_kwargs": network, "settings": training}
 
 

@@ -19,11 +19,11 @@ from reconmem.errors import InputError
 if TYPE_CHECKING:
     from reconmem.agents.ppo import MemoryPPO
 
-CHECKPOINT = Format("checkpoint", version=9)
+CHECKPOINT = Format("checkpoint", version=10)
 COUNTERS = ("num_timesteps", "_n_updates", "rollouts", "longest_episode", "seconds")
 
 
-def describe(model: "MemoryPPO") -> tuple[dict[str, Any], dict[str, Tensor]]:
+def describe(model: MemoryPPO) -> tuple[dict[str, Any], dict[str, Tensor]]:
     description = {
         "agent": model.agent_name,
         "observation_space": describe_space(model.observation_space),
@@ -67,7 +67,7 @@ def arguments(description: dict[str, Any], changes: dict[str, Any]) -> dict[str,
     return saved | description["settings"] | changes | {"policy_kwargs": network}
 
 
-def restore_parameters(model: "MemoryPPO", description: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+def restore_parameters(model: MemoryPPO, description: dict[str, Any], tensors: dict[str, Tensor]) -> None:
     """The weights, and what belongs to them: the optimiser's moments, and what training has found out about them."""
     policy = model.policy
     tensors = fitted(policy, description, tensors)
@@ -80,7 +80,7 @@ def restore_parameters(model: "MemoryPPO", description: dict[str, Any], tensors:
     model.withholding = Withholding(**{name: Returns(**each) for name, each in description["withholding"].items()})
 
 
-def restore(model: "MemoryPPO", description: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+def restore(model: MemoryPPO, description: dict[str, Any], tensors: dict[str, Tensor]) -> None:
     restore_parameters(model, description, tensors)
     for name in COUNTERS:
         setattr(model, name, description["counters"][name.lstrip("_")])
@@ -95,7 +95,7 @@ def restore(model: "MemoryPPO", description: dict[str, Any], tensors: dict[str, 
         )
 
 
-def share(model: "MemoryPPO") -> None:
+def share(model: MemoryPPO) -> None:
     """Give every worker the leader's agent and settings, with random numbers of its own."""
     workers = model.workers
     if len(set(workers.gathered((model.n_envs, model.n_steps)))) > 1:

@@ -1,7 +1,7 @@
 """The interface between an agent and the trainer."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from reconmem.agents.settings import AgentSettings
 from reconmem.agents.trees import tree_index, tree_map, tree_stack
 from reconmem.archive import Tensors
+from reconmem.errors import InputError
 from reconmem.memory.banks.reconstructive import Recalled
 from reconmem.memory.encoders.layers import code_linear, high_gain_linear
 from reconmem.memory.encoders.statistics import RunningStandardiser
@@ -39,7 +40,7 @@ class Thought(NamedTuple):
     recalled: Recalled | None = None  # [batch, tick, ...]; a replay may be told
 
     @classmethod
-    def immediate(cls, features: Tensor) -> "Thought":
+    def immediate(cls, features: Tensor) -> Thought:
         """The thought of an agent that has no operations to choose among."""
         rows = features.shape[:-1]
         operations, logits = (
@@ -90,6 +91,7 @@ class Agent(nn.Module, ABC):
     outlook_size: int
     conclusion_size: int
     max_operations = 0
+    offered: Sequence[int] = ()  # the looks and reads that its head chooses among
     facts_by_action = 0
     sized_by = "width"  # the settings to lower if its state is too large
     sees_change = True  # from the previous observation
@@ -143,6 +145,10 @@ class Agent(nn.Module, ABC):
 
     def make_room(self, episode_length: int) -> None:
         """Let banks that size themselves fit an episode."""
+
+    def hold(self, slots: int) -> None:
+        """Play with a working memory of this size, whatever it was in training."""
+        raise InputError("only the reconstructive agent's working memory can be resized")
 
     def resized(self, state: State) -> State:
         """`state`, with any room that was made since it began."""

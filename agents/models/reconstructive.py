@@ -24,26 +24,28 @@ from reconmem.agents.models.base import (
 )
 from reconmem.agents.networks import head
 from reconmem.agents.networks.controller import Controller, ControllerState
+from reconmem.agents.networks.memories import build_working_memory, trace_mechanisms
 from reconmem.agents.settings import AgentSettings
 from reconmem.agents.trees import tree_bytes, tree_index, tree_map
 from reconmem.archive import Tensors, prefixed
+from reconmem.errors import check_range
 from reconmem.memory.banks.addressing import Prior
 from reconmem.memory.banks.bank import Bank
-from reconmem.memory.banks.embeddings import EmbeddingMemory
 from reconmem.memory.banks.readers import Readers, chosen
-from reconmem.memory.banks.reconstructive import Mechanisms, Recalled, Reconstruction, ReconstructiveMemory, TraceBank
-from reconmem.memory.banks.transitions import TransitionMemory
-from reconmem.memory.banks.working import Survey, WorkingMemory, WorkingRead
+from reconmem.memory.banks.reconstructive import Recalled, Reconstruction, ReconstructiveMemory, TraceBank
+from reconmem.memory.banks.working import Survey, WorkingRead
 from reconmem.memory.encoders.encoder import Percept, Trace
 from reconmem.memory.encoders.keys import KEYS
 from reconmem.memory.encoders.layers import code_linear, high_gain_linear
 from reconmem.memory.encoders.motion import Motion
 from reconmem.memory.encoders.transitions import Transition, TransitionEncoder
-from reconmem.memory.settings import Consolidation
 
 READS = (LOOK, WORKING, RECONSTRUCTIVE)
 KEY_BARRIER = 0.01
 EVICTION_WEIGHT = 0.1
+FAINT = 0.1  # a mean square, under which a result is not brought up to 1
+SEEKING = 0.3  # at first, the weight of the present embedding among the features that a recall seeks
+MOST_HELD = 20_000  # slots
 SPARE_ROOM = 0.7  # a bank that sizes itself shrinks once episodes need less than this share of it
 
 
@@ -84,14 +86,14 @@ class ReconstructiveAgent(Agent):
         self.max_operations = settings.max_operations or min(max(len(self.offered), 1), 2)
         self.carries_reads = settings.carries_reads
         self.reads_traces = not self.lesions >= {LOOK, RECONSTRUCTIVE}
-        mechanisms = _mechanisms(settings)
+        mechanisms = trace_mechanisms(settings)
         self.unrolls = mechanisms.unrolls and not (settings.carries_reads or settings.feeds_back)
         self.keeps_layout, self.persistent = settings.keeps_layout, settings.persistent
 
         self.controller = Controller(width, settings.layers)
         self.head = head.Head(context, self.offered, not settings.is_legacy, is_eager="eager_head" in settings.legacy)
         self.motion = Motion(encoder.layout_shapes if settings.keeps_motion else ())
-        self.working = _working_memory(context, encoder, self.motion.size, settings)
+        self.working = build_working_memory(context, encoder, self.motion.size, settings)
         self.keys = KEYS[settings.key](encoder, settings.key_layers, settings.key_density, settings.decodes)
         capacity = settings.reconstructive_capacity if self.reads_traces or settings.is_legacy else 1
         self.reconstructive = ReconstructiveMemory(
@@ -109,6 +111,9 @@ class ReconstructiveAgent(Agent):
         self.key_code = nn.Sequential(
             high_gain_linear(context, width), nn.ReLU(), nn.Linear(width, self.keys.request_size)
         )
+        self.levels_results = len(self.offered) > 1 and "loud_reads" not in settings.legacy  # or one drowns the rest
+        self.keys.levels_places = self.reads_traces and "loud_reads" not in settings.legacy
+        self.seeking = _constant(context, SEEKING) if self.keys.levels_places else None  # of what is in view now
         self.read_sizes = (self.keys.recall_size, self.working.read_size, self.reconstructive.read_size)
         # The banks hold frozen features. Projecting them when read trains on old memories without a path through time.
         self.projections = nn.ModuleList(
@@ -146,6 +151,10 @@ class ReconstructiveAgent(Agent):
         wanted = self.working.most_slots if self.persistent else 8 * math.ceil(episode_length / 8)
         if not SPARE_ROOM * self.working.slots < wanted <= self.working.slots:
             self.working.slots = min(max(wanted, self.working.fewest_slots), self.working.most_slots)
+
+    def hold(self, slots: int) -> None:
+        check_range("working_capacity", slots, 1, MOST_HELD, whole=True)
+        self.working.slots = slots
 
     def resized(self, state: ReconstructiveState) -> ReconstructiveState:
         slots = self.working.slots
@@ -239,6 +248,8 @@ class ReconstructiveAgent(Agent):
                     whole[rows, tick, : part.shape[1]] = part
                 result = self.projections[operation](features)
                 result = result.addcmul(result, self.emphases[operation](context.index_select(0, rows)))
+                if self.levels_results:
+                    result = F.rms_norm(result, result.shape[1:], eps=FAINT)
                 wanted = reads[rows].unsqueeze(1)  # all, unless it is being exported
                 fresh = wanted & ~has_run[rows, operation, None] if self.keeps_repeats and tick else wanted
                 if fresh is not wanted:
@@ -298,6 +309,8 @@ class ReconstructiveAgent(Agent):
             )
             recalled = Recalled(rows.new_zeros(len(rows), 1), gain.detach().unsqueeze(1))
         else:  # §2.2.3
+            if self.seeking:
+                request = self.keys.seeking(request, self.seeking(context) * percept.embedding[rows])
             features, weights, code, recalled, reconstruction = self.reconstructive.read(
                 state.traces, rows, context, percept.embedding[rows], request, seen, known
             )
@@ -357,27 +370,13 @@ class ReconstructiveAgent(Agent):
         return y, state._replace(controller=controller)
 
 
+def _constant(inputs: int, value: float) -> nn.Linear:
+    """A layer with one output, which starts at `value`."""
+    layer = nn.Linear(inputs, 1)
+    nn.init.zeros_(layer.weight)
+    nn.init.constant_(layer.bias, value)
+    return layer
+
+
 def _put(whole: Tensor, rows: Tensor, new: Tensor, where: Tensor) -> Tensor:
     return whole.index_copy(0, rows, new.where(where, whole.index_select(0, rows)))
-
-
-def _mechanisms(settings: AgentSettings) -> Mechanisms:
-    switches = settings.writes_back, settings.imagines, settings.checks_fidelity
-    consolidation = settings.consolidate_after, Consolidation(settings.kept_share, settings.bits, settings.distil)
-    prefers_detail = "even_traces" not in settings.legacy
-    return Mechanisms(settings.selection, settings.eviction, *switches, *consolidation, prefers_detail)
-
-
-def _working_memory(
-    context: int, encoder: TransitionEncoder, motion_size: int, settings: AgentSettings
-) -> WorkingMemory:
-    extra_size, capacity = encoder.layout_size * settings.keeps_layout + motion_size, settings.working_capacity
-    if not settings.is_legacy:
-        return TransitionMemory(
-            context, encoder, extra_size, capacity, settings.resemblance, settings.eviction, settings.writes_back
-        )
-    assert capacity is not None
-    options = (option in settings.legacy for option in ("follows_reads", "tallies"))
-    return EmbeddingMemory(
-        context, encoder.embedding_size, extra_size, capacity, settings.eviction, settings.writes_back, *options
-    )

@@ -151,8 +151,8 @@ class JointChoice(Choices):
 
     def __init__(self, space: spaces.MultiDiscrete) -> None:
         counts, starts = categories(space)
-        super().__init__(spaces.MultiDiscrete([counts.prod()]))
-        choices = np.stack(np.unravel_index(np.arange(self.size), counts.ravel()), 1)
+        super().__init__(spaces.MultiDiscrete([int(counts.prod())]))
+        choices = np.argwhere(np.ones(counts.ravel().tolist()))
         self.dtype, self.table = _dtype(space), _constant(choices.reshape(-1, *counts.shape) + starts)
         columns = choices + counts.cumsum() - counts.ravel()
         self.register_buffer("combinations", torch.as_tensor(columns), persistent=False)

@@ -90,7 +90,7 @@ def load_pretrained(encoder: Encoder, network: Network, weights: str | None) -> 
         branch.take(parameters)
 
 
-def refit_raw_inputs(policy: "MemoryPolicy", observations: Sequence[Batch], pooled: Callable[[Tensor], Tensor]) -> None:
+def refit_raw_inputs(policy: MemoryPolicy, observations: Sequence[Batch], pooled: Callable[[Tensor], Tensor]) -> None:
     """On `observations`, once they are `pooled` with other workers'."""
     branch = policy.agent.encoder.branches[-1]
     if isinstance(branch, RawBranch) and branch.has_quantities:
@@ -99,7 +99,7 @@ def refit_raw_inputs(policy: "MemoryPolicy", observations: Sequence[Batch], pool
 
 
 def train_encoder_further(
-    policy: "MemoryPolicy", observations: Batch, settings: PPOSettings, stake: float, generator: torch.Generator
+    policy: MemoryPolicy, observations: Batch, settings: PPOSettings, stake: float, generator: torch.Generator
 ) -> dict[str, float]:
     """By reconstruction, on a rollout's observations. Returns the losses."""
     encoder, updates = policy.agent.encoder, settings.encoder_updates + bool(settings.trains_encoder)
@@ -116,7 +116,7 @@ def train_encoder_further(
 
 
 def pretrain_encoder(
-    policy: "MemoryPolicy", env: VecEnv, settings: PPOSettings, generator: torch.Generator, show_progress: bool
+    policy: MemoryPolicy, env: VecEnv, settings: PPOSettings, generator: torch.Generator, show_progress: bool
 ) -> None:
     """On random play, and on labelled observations, if the environment offers them."""
     progress = functools.partial(track, console=Console(stderr=True), disable=not show_progress)
@@ -151,7 +151,7 @@ def pretrain_encoder(
 
 
 def _random_play(
-    policy: "MemoryPolicy", env: VecEnv, fewest: int, most: int, generator: torch.Generator
+    policy: MemoryPolicy, env: VecEnv, fewest: int, most: int, generator: torch.Generator
 ) -> Iterator[list[Tensor]]:
     """The encoder's inputs on each step, until there are `fewest` and half of the copies have ended an episode.
 

@@ -37,7 +37,7 @@ class Recipe:
     is_encoder: bool = False
 
     @classmethod
-    def taken_from(cls, policy_kwargs: dict[str, Any]) -> "Recipe | None":
+    def taken_from(cls, policy_kwargs: dict[str, Any]) -> Recipe | None:
         kind, keywords = policy_kwargs.pop(CLASS, None), policy_kwargs.pop(KEYWORDS, None)
         if kind is None and not keywords:
             encoder = policy_kwargs.get(ENCODER)
@@ -47,7 +47,7 @@ class Recipe:
             raise InputError(f"{CLASS} must be a class of torch module, not {kind!r}")
         return cls(kind, keywords or {})
 
-    def build(self, space: spaces.Space[Any]) -> "Extractor":
+    def build(self, space: spaces.Space[Any]) -> Extractor:
         if not self.is_encoder:
             return FeaturesExtractor(self, space)
         return ModuleEncoder(copy.deepcopy(self.kind) if isinstance(self.kind, nn.Module) else self.kind(), space)

@@ -1,5 +1,6 @@
 """The four-way head: its prior, ways to pick its operations, and the probability of those picked."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -72,13 +73,14 @@ def reluctance(thought: Thought) -> Tensor:
     return -(thought.operation_logits.log_softmax(-1)[..., OUTPUT] * decided(thought.operations)).sum(-1)
 
 
-def divergence(thought: Thought) -> Tensor:
-    """KL(prior ‖ head) [2, ...], to the prior itself and to a hesitant one.
+def divergence(thought: Thought, reads: int) -> Tensor:
+    """KL(prior ‖ head) [2, ...], to the prior itself and to a hesitant one, which its `reads` share.
 
     Unlike entropy, it can revive an operation that has all but died out.
     """
     prior = torch.zeros_like(thought.operation_logits) if thought.operation_prior is None else thought.operation_prior
-    priors, own = torch.stack([prior, prior.masked_fill(prior > 0, HESITANT)]), thought.operation_logits.log_softmax(-1)
+    hesitant = prior.masked_fill((prior > REPEATED) & (prior != 0), HESITANT - math.log(reads))
+    priors, own = torch.stack([prior, hesitant]), thought.operation_logits.log_softmax(-1)
     return ((priors.softmax(-1) * (priors.log_softmax(-1) - own)).sum(-1) * decided(thought.operations)).sum(-1)
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 import torch
@@ -102,7 +102,7 @@ class ObservationReader:
         """The action mask [batch, choice], which has no columns if the environment gives none."""
         rows, names = len(batch[self.parts[0].name]), self.masks or batch.keys() & {ACTION_MASK}
         masks = [
-            batch[name] != 0 if is_exporting() else _tensor(as_allowed(np.asarray(batch[name])), "bool")
+            cast(Tensor, batch[name]) != 0 if is_exporting() else _tensor(as_allowed(np.asarray(batch[name])), "bool")
             for name in names
         ]
         return (

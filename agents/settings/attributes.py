@@ -13,10 +13,10 @@ class SettingAttribute:
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = name
 
-    def __get__(self, model: "HasSettings | None", owner: type) -> Any:
+    def __get__(self, model: HasSettings | None, owner: type) -> Any:
         return self if model is None else model.schedules.get(self.name, getattr(model.resolved_settings(), self.name))
 
-    def __set__(self, model: "HasSettings", value: Any) -> None:
+    def __set__(self, model: HasSettings, value: Any) -> None:
         if callable(value) and self.name in SCHEDULABLE:
             model.schedules[self.name] = value
         else:

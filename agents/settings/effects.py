@@ -33,7 +33,7 @@ def foreign_settings(agent: str | None) -> list[str]:
 
 
 def check_effects(
-    agent: str | None, network: AgentSettings, training: PPOSettings, encoder: "Encoder", exempt: Collection[str]
+    agent: str | None, network: AgentSettings, training: PPOSettings, encoder: Encoder, exempt: Collection[str]
 ) -> None:
     """A migrated run may hold any values, since they were accepted when it was saved."""
     changed = {
@@ -48,7 +48,7 @@ def check_effects(
 
 
 def _unmet_needs(
-    agent: str | None, network: AgentSettings, training: PPOSettings, encoder: "Encoder"
+    agent: str | None, network: AgentSettings, training: PPOSettings, encoder: Encoder
 ) -> Iterator[tuple[tuple[str, ...], str]]:
     for name in foreign_settings(agent):
         yield (name,), f"the agent {' or '.join(AGENTS_WITH[name])}"

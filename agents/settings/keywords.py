@@ -4,7 +4,7 @@ import dataclasses
 import os
 import warnings
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 from reconmem.agents.settings.network import AUTO, AgentSettings
 from reconmem.agents.settings.removed import unknown_setting
@@ -14,10 +14,11 @@ from reconmem.memory.encoders.pretrained import design
 
 LSTM_POLICY_KEYWORDS = {"net_arch", "activation_fn", "ortho_init", "shared_lstm", "enable_critic_lstm"}
 LSTM_POLICY_SYNONYMS = {"lstm_hidden_size": "width", "n_lstm_layers": "layers"}
-Settings = TypeVar("Settings", AgentSettings, PPOSettings)
 
 
-def from_keywords(settings_class: type[Settings], keywords: Mapping[str, Any]) -> Settings:
+def from_keywords[Settings: (AgentSettings, PPOSettings)](
+    settings_class: type[Settings], keywords: Mapping[str, Any]
+) -> Settings:
     """Also takes the keywords of sb3-contrib's RecurrentPPO that have no field here."""
     values = dict(keywords)
     if settings_class is AgentSettings:

@@ -1,5 +1,6 @@
 """Bring the settings of an earlier format to today's, for checkpoints and for configuration files."""
 
+from collections.abc import Callable
 from typing import Any
 
 Values = dict[str, Any]
@@ -61,8 +62,21 @@ def settings_from_format_7(network: Values, training: Values) -> tuple[Values, V
     return {"decodes": True} | _marked(network, "whole_texts"), training
 
 
-def settings_from_format_8(network: Values, training: Values) -> tuple[Values, Values]:
-    return _marked(network, "silent_counts"), training
+MIGRATIONS: dict[int, Callable[[Values, Values], tuple[Values, Values]]] = {  # from each format to the next
+    4: settings_from_format_4,
+    5: settings_from_format_5,
+    6: settings_from_format_6,
+    7: settings_from_format_7,
+    8: lambda network, training: (_marked(network, "silent_counts"), training),
+    9: lambda network, training: (_marked(network, "loud_reads"), training),
+}
+
+
+def migrated_settings(version: int, network: Values, training: Values) -> tuple[Values, Values]:
+    """From those of checkpoint format `version`."""
+    for migrate in (each for start, each in MIGRATIONS.items() if start >= version):
+        network, training = migrate(network, training)
+    return network, training
 
 
 def _marked(network: Values, *marks: str) -> Values:

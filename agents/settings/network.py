@@ -15,10 +15,11 @@ MAX_SIZE = 10**9  # far past any machine's memory, and safe from integer overflo
 # What the weights of checkpoint formats 1 to 4 need: the layers that they have, and two options of their working read.
 # Up to format 5, a large picture is also convolved at full size. Up to format 6, the head is eager for a second read,
 # a reconstructive read has no preference for detail, and rounding breaks a pooling's ties. Up to format 7, a text
-# is one code. Up to format 8, no count votes for the action that names it.
+# is one code. Up to format 8, no count votes for the action that names it. Up to format 9, results and places are
+# not levelled, and a key does not seek what is in view.
 LEGACY = (
     *("wiring", "follows_reads", "tallies", "full_size", "eager_head", "even_traces", "pooling_ties", "whole_texts"),
-    "silent_counts",
+    *("silent_counts", "loud_reads"),
 )
 TRACE_VARIANTS = (
     *("key", "key_layers", "key_density", "selection", "writes_back", "imagines", "checks_fidelity"),

@@ -94,7 +94,7 @@ class PPOSettings:
     def window(self) -> int:
         return self.gradient_window or GRADIENT_WINDOW
 
-    def for_agent(self, agent: str | None) -> "PPOSettings":
+    def for_agent(self, agent: str | None) -> PPOSettings:
         """With that agent's own defaults for what is unset."""
         own: dict[str, Any] = AGENT_DEFAULTS.get(agent or "", {})
         return replace(self, **{name: value for name, value in own.items() if getattr(self, name) is None})

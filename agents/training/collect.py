@@ -32,7 +32,7 @@ ROLLED_IN_SHARE = 0.15  # less while most steps have something to teach
 class Collector:
     """The episodes that are under way, one in each copy of the environment."""
 
-    def __init__(self, model: "MemoryPPO", state: PolicyState) -> None:
+    def __init__(self, model: MemoryPPO, state: PolicyState) -> None:
         self.model, self.state = model, state
         self.elapsed = np.zeros(model.n_envs, np.int64)
         self.rewards = np.zeros(model.n_envs, np.float32)  # of the last step
@@ -116,7 +116,7 @@ class Collector:
                 if "episode" in infos[env]:
                     total, timed_out[env] = float(infos[env]["episode"]["r"]), infos[env].get("TimeLimit.truncated")
                     self.model.withholding.add(total, self.withheld[env])
-                    self.overtime.add(total, timed_out[env])
+                    self.overtime.add(total, bool(timed_out[env]))
             self.withheld[ended] = self._draw(WITHHELD_SHARE, len(ended))
             self.roll_ins[ended], self.elapsed[ended] = self._draw_roll_ins(self.elapsed[ended]), 0
         return timed_out

@@ -15,6 +15,7 @@ BARRIER = 0.01  # the weight of a penalty on all but extinct actions, which entr
 FLOOR_WEIGHT = 2.0
 # The head is drawn to its prior by this much for each unit of surprise, and by a little even where there is none.
 CURIOSITY, LATER_CURIOSITY, LEAST_CURIOSITY = 0.15, 0.1, 0.001
+TOLERANCE = 0.125  # of surprise, for each rival that a read has: trying one then costs the others their turn
 
 
 def replay(policy: MemoryPolicy, batch: Minibatch) -> Decision:
@@ -63,9 +64,10 @@ def ppo_loss(
     if policy.agent.max_operations:
         # Where a step's outcome still surprises, the head keeps reading. Where only a later one does, it keeps trying
         # to, unless the step takes the `blame` for that too. Elsewhere a read must earn its cost.
-        eager = LEAST_CURIOSITY + CURIOSITY * (surprise + blame * later_surprise)
+        reads = max(len(policy.agent.offered), 1)
+        eager = LEAST_CURIOSITY + CURIOSITY * (surprise + blame * later_surprise - TOLERANCE * (reads - 1)).relu()
         pulls = torch.stack([eager, LATER_CURIOSITY * (1 - blame) * (later_surprise - 2 * surprise).relu()])
-        parts["head_prior_loss"] = (pulls * head.divergence(decision.thought)).sum(0), 1
+        parts["head_prior_loss"] = (pulls * head.divergence(decision.thought, reads)).sum(0), 1
         parts["head_cost_loss"] = head.reluctance(decision.thought), settings.operation_cost
     means = torch.stack([values for values, _ in parts.values()]).flatten(1) @ batch.weights.flatten()
     loss = means @ means.new_tensor([weight for _, weight in parts.values()])

@@ -23,7 +23,7 @@ DECODE_EVERY = 8  # updates. Only a recall that is decoded again trains its key'
 SHORT_EPISODE = 64  # steps, which always get room
 
 
-def update(model: "MemoryPPO", rollout: Rollout, settings: PPOSettings) -> dict[str, float]:
+def update(model: MemoryPPO, rollout: Rollout, settings: PPOSettings) -> dict[str, float]:
     """PPO's epochs, with `settings` that are resolved and scheduled. Returns the curves to log."""
     policy, pace, workers = model.policy, model.pace, model.workers
     returns, values, elapsed, advantages, novelty, rewards, ended = workers.joined(rollout.outcomes()).unbind(1)
@@ -55,7 +55,7 @@ def update(model: "MemoryPPO", rollout: Rollout, settings: PPOSettings) -> dict[
     }
 
 
-def _descend(model: "MemoryPPO", rollout: Rollout, settings: PPOSettings) -> dict[str, float]:
+def _descend(model: MemoryPPO, rollout: Rollout, settings: PPOSettings) -> dict[str, float]:
     """A gradient step on each minibatch. Returns the means of the loss's parts."""
     optimizer, history = model.policy.optimizer, defaultdict(list)
     parameters = list(optimizer.named_parameters().values())
@@ -78,7 +78,7 @@ def _descend(model: "MemoryPPO", rollout: Rollout, settings: PPOSettings) -> dic
     return {name: float(np.mean(parts)) for name, parts in history.items()}
 
 
-def _follow_inputs(model: "MemoryPPO", rollout: Rollout) -> None:
+def _follow_inputs(model: MemoryPPO, rollout: Rollout) -> None:
     """Between rollouts, so that a replay sees each step as it was collected."""
     policy, workers = model.policy, model.workers
     refit_raw_inputs(policy, rollout.observations[:: workers.count], workers.joined)
@@ -90,7 +90,7 @@ def _follow_inputs(model: "MemoryPPO", rollout: Rollout) -> None:
     policy.agent.make_room(min(model.longest_episode, max(_usual_length(model, rollout), SHORT_EPISODE)))
 
 
-def _usual_length(model: "MemoryPPO", rollout: Rollout) -> int:
+def _usual_length(model: MemoryPPO, rollout: Rollout) -> int:
     """Twice that of the episode that a typical step is in. Early play wanders for far longer than good play needs."""
     finished = np.array([episode["l"] for episode in model.ep_info_buffer or ()], float)
     under_way = 2 * rollout.steps.situation.elapsed.float().mean().item()

@@ -5,15 +5,13 @@ Every worker holds the same weights and takes the same steps. A worker that is a
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
 from reconmem.errors import InputError
-
-Value = TypeVar("Value")
 
 
 class WorkerLost(ConnectionError):
@@ -32,12 +30,12 @@ class Workers:
     def leads(self) -> bool:
         return self.rank == 0
 
-    def from_leader(self, value: Value) -> Value:
+    def from_leader[Value](self, value: Value) -> Value:
         values = [value]
         self._call(dist.broadcast_object_list, values, 0)
         return values[0]
 
-    def gathered(self, value: Value) -> list[Value]:
+    def gathered[Value](self, value: Value) -> list[Value]:
         """Each worker's, by rank."""
         values = [value] * self.count
         self._call(dist.all_gather_object, values, value)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from gymnasium import spaces
 
-from reconmem.envs.tasks.base import SPLITS, check_count
+from reconmem.envs.tasks.base import SPLITS, check_count, data_folder
 from reconmem.envs.tasks.exam import Exam, Prompt
 from reconmem.errors import InputError, check_choice
 
@@ -32,7 +32,7 @@ class Babi(Exam):
     def __init__(self, folder: str, task: int = 1, split: str = "train") -> None:
         check_count("task", task, 1, TASKS)
         check_choice("split", split, SPLITS)
-        splits, answers, texts = read_task(Path(str(folder)).expanduser().resolve(), task)
+        splits, answers, texts = read_task(data_folder(folder), task)
         self.stories = splits[split]
         super().__init__(texts, answers)
 

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -47,6 +48,11 @@ class MemoryTask(gym.Env[Any, Any], ABC):
 
     def _secret_generator(self, options: dict[str, Any] | None) -> np.random.Generator:
         return np.random.default_rng(options["secret"]) if options and "secret" in options else self.np_random
+
+
+def data_folder(folder: object) -> Path:
+    """In one form, so that copies of an environment can share what they read. A name may have parsed as a number."""
+    return Path(str(folder)).expanduser().resolve()
 
 
 def check_count(name: str, value: object, low: int, high: int) -> None:

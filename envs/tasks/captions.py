@@ -1,11 +1,14 @@
 """Watch a clip of Chase, then say in a sentence what happened (§3)."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 from gymnasium import spaces
 
 from reconmem.envs.tasks.base import Player
 from reconmem.envs.tasks.chase import ROLES, Chase
-from reconmem.envs.tasks.quiz import ASK, Frame, Observation
+from reconmem.envs.tasks.quiz import ASK, Frame, Index, Observation
 
 PATTERN = ("chased", None, "fled", None, "hid", None)  # whose colour each word is, if it is one
 LINKS = ("chased", "while", "hid")  # the other words
@@ -39,9 +42,12 @@ class Captions(Chase):
 
     def _compose(self, secret: np.random.Generator) -> tuple[list[Frame], list[Frame]]:
         clip, questions = super()._compose(secret)
-        colours = {question.kind: question.answer for question in questions}
-        return clip, [
-            Frame(None, [ASK], colours[role] if role else self.actors + place // 2, role)
+        return clip, self._caption({question.kind: question.answer for question in questions})
+
+    def _caption(self, colours: Mapping[Any, Index | None]) -> list[Frame]:
+        """A role that has no colour is not scored."""
+        return [
+            Frame(None, [ASK], colours.get(role) if role else self.actors + place // 2, role)
             for place, role in enumerate(PATTERN)
         ]
 

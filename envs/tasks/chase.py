@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from reconmem.envs.tasks import sprites
 from reconmem.envs.tasks.base import Player, check_count
-from reconmem.envs.tasks.quiz import ASK, STUDY, Frame, Observation, Picture, Quiz
+from reconmem.envs.tasks.quiz import ASK, STUDY, Frame, Observation, Quiz
 from reconmem.envs.tasks.sprites import CELL, Scenes
 from reconmem.errors import check_range
 
@@ -67,12 +67,10 @@ class Chase(Quiz):
             if infer_roles(tracks) == (CHASER, FLEER, HIDER):
                 break
         colours = secret.permutation(self.actors)
-        pictures = self._film(tracks, secret.integers(len(sprites.SHAPES), size=self.actors), colours)
-        top, left = (CELL * index for index in divmod(shelter, self.grid))
-        pictures[filmed, top : top + CELL, left : left + CELL] = SHELTER_GREY
+        clip = self._film(tracks, shelter, filmed, colours, secret)
         asked = self.np_random.permutation(len(ROLES))
         test = [Frame(None, [ASK, role + 1], colours[role], ROLES[role]) for role in asked]
-        return [Frame(picture, [STUDY]) for picture in pictures], test
+        return clip, test
 
     def _act_out(self, rng: random.Random) -> tuple[Tracks, int]:
         """The actors' tracks, in the order of their roles, and the shelter's cell."""
@@ -93,9 +91,20 @@ class Chase(Quiz):
                     cells[actor] = rng.choice(free)
         return np.array(tracks), shelter
 
-    def _film(self, tracks: Tracks, shapes: NDArray[np.int64], colours: NDArray[np.int64]) -> Picture:
+    def _film(
+        self,
+        tracks: Tracks,
+        shelter: int,
+        filmed: NDArray[np.bool_],
+        colours: NDArray[np.int64],
+        rng: np.random.Generator,
+    ) -> list[Frame]:
+        shapes = rng.integers(len(sprites.SHAPES), size=self.actors)
         there = tracks[:, None, None, :] == np.arange(self.grid**2).reshape(self.grid, self.grid, 1)
-        return sprites.draw(shapes[there.argmax(3)], colours[there.argmax(3)], np.any(there, 3))
+        pictures = sprites.draw(shapes[there.argmax(3)], colours[there.argmax(3)], np.any(there, 3))
+        top, left = (CELL * index for index in divmod(shelter, self.grid))
+        pictures[filmed, top : top + CELL, left : left + CELL] = SHELTER_GREY
+        return [Frame(picture, [STUDY]) for picture in pictures]
 
     def scripted_player(self) -> Player:
         tracks = []
@@ -131,4 +140,4 @@ def infer_roles(tracks: Tracks) -> tuple[int, int, int] | None:
     np.fill_diagonal(follows, 0)
     last_seen = (seen * np.arange(1, len(tracks) + 1).reshape(-1, 1)).max(0)
     pairs, hiders = np.argwhere(follows == follows.max()), np.flatnonzero(last_seen == last_seen.min())
-    return (*pairs[0], hiders[0]) if len(pairs) == len(hiders) == 1 else None
+    return (int(pairs[0, 0]), int(pairs[0, 1]), int(hiders[0])) if len(pairs) == len(hiders) == 1 else None

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from reconmem.envs.tasks.base import SPLITS, Player, check_count
+from reconmem.envs.tasks.base import SPLITS, Player, check_count, data_folder
 from reconmem.envs.tasks.quiz import ASK, STUDY, Frame, Observation, Picture, Quiz, numbered
 from reconmem.errors import InputError, check_choice
 from reconmem.pictures import open_picture
@@ -101,7 +101,7 @@ class ClevrQuestions(Quiz):
         check_choice("split", split, SPLITS)
         check_count("frames", frames, 1, 1000)
         check_count("size", size, 36, 320)
-        self.frames, self.scenes = frames, shared_scenes(Path(str(folder)).expanduser().resolve(), split, size)
+        self.frames, self.scenes = frames, shared_scenes(data_folder(folder), split, size)
         vocabulary = [["study", "wait", "was there a"], ADJECTIVES, NOUNS, numbered("in picture", frames)]
         super().__init__(self.scenes.size[::-1], vocabulary, ["no", "yes"], delay, render_mode)
 

@@ -12,7 +12,7 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
-from reconmem.envs.tasks.base import SPLITS
+from reconmem.envs.tasks.base import SPLITS, data_folder
 from reconmem.envs.tasks.exam import Exam, Prompt
 from reconmem.errors import InputError, check_choice
 
@@ -53,7 +53,7 @@ class Cog(Exam):
 
     def __init__(self, folder: str, split: str = "train") -> None:
         check_choice("split", split, SPLITS)
-        self.examples = read_split(Path(str(folder)).expanduser().resolve(), split)
+        self.examples = read_split(data_folder(folder), split)
         observations = spaces.Dict(
             image=spaces.Box(0, 255, (SIDE, SIDE, 3), np.uint8), question=spaces.Text(LONGEST_QUESTION, charset=LETTERS)
         )

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from reconmem.envs.tasks.base import Player, check_count
+from reconmem.envs.tasks.base import Player, check_count, data_folder
 from reconmem.envs.tasks.quiz import SMALLEST_CNN_SIDE, STUDY, Frame, Observation, Picture, Quiz
 from reconmem.envs.tasks.recognition import ANSWERS, FIRST, FOILS, SECOND, VOCABULARY
 from reconmem.errors import InputError, check_range
@@ -50,6 +50,11 @@ class Album:
 shared_album = functools.lru_cache(4)(Album)  # among the copies of an environment
 
 
+@functools.lru_cache(4)
+def shared_fillers(folder: Path, size: int) -> list[Picture]:
+    return [square(path, size) for path in find_pictures(folder).values()]
+
+
 class PhotoRecognition(Quiz):
     """Study photographs, then pick the old one of two.
 
@@ -59,6 +64,8 @@ class PhotoRecognition(Quiz):
     - apple/e1_s2.jpg is state 2 of exemplar 1 of a category;
     - 014a.jpg and 014b.jpg are two exemplars of one;
     - any other picture is a category of its own, and has only novel foils.
+
+    The pictures in `fillers` lengthen the study list, and are never asked about.
     """
 
     shows_photographs = True
@@ -72,6 +79,7 @@ class PhotoRecognition(Quiz):
         size: int = 64,
         views: int = 8,
         jitter: float = 0.25,
+        fillers: str | None = None,
         render_mode: str | None = None,
     ) -> None:
         check_count("objects", objects, 1, 10_000)
@@ -80,9 +88,10 @@ class PhotoRecognition(Quiz):
         check_count("views", views, 1, 10**6)
         check_range("jitter", jitter, 0, 0.5)
         self.objects, self.questions, self.views = objects, questions, views
-        self.album = shared_album(Path(str(folder)).expanduser().resolve(), size, jitter)
+        self.album = shared_album(data_folder(folder), size, jitter)
+        self.fillers = shared_fillers(data_folder(fillers), size) if fillers else []
         self.foils = [foil for foil in FOILS if foil == "novel" or len(self.album.pairs[foil]) >= questions]
-        needed = objects + -(-questions // len(self.foils))
+        needed = max(objects - len(self.fillers), questions) + -(-questions // len(self.foils))
         if len(self.album.categories) < needed:
             raise InputError(
                 f"{folder} has {len(self.album.categories)} categories of picture, and {objects} objects with their "
@@ -117,11 +126,15 @@ class PhotoRecognition(Quiz):
         others = secret.permutation(unused).tolist()[: self.objects - self.questions]
         studied = [pair[toss] for (_, pair), toss in zip(asked, old, strict=True)]
         studied += [self._any_of(category, secret) for category in others]
+        pictures = [album.view(picture, 0) for picture in studied]
+        pictures += [
+            self.fillers[each] for each in secret.permutation(len(self.fillers))[: self.objects - len(studied)]
+        ]
         test = []
         for (foil, pair), toss, views in zip(asked, old, 1 + rng.integers(self.views, size=(len(old), 2)), strict=True):
-            first, second = map(album.view, pair, views.tolist())
+            first, second = map(album.view, pair, views.tolist(), strict=True)
             test += [Frame(first, [FIRST]), Frame(second, [SECOND], toss, foil)]
-        return [Frame(album.view(picture, 0), [STUDY]) for picture in secret.permutation(studied).tolist()], test
+        return [Frame(pictures[each], [STUDY]) for each in secret.permutation(self.objects)], test
 
     def _any_of(self, category: int, rng: np.random.Generator) -> int:
         return self.album.categories[category][rng.integers(len(self.album.categories[category]))]
@@ -138,7 +151,7 @@ class PhotoRecognition(Quiz):
 
         def play(observation: Observation) -> int:
             kind, pixels = observation["words"][0], observation["image"].tobytes()
-            if kind == STUDY:
+            if kind == STUDY and pixels in originals:
                 familiar.update(album.view(originals[pixels], 1 + view).tobytes() for view in range(self.views))
             return int(kind == SECOND and pixels in familiar)
 

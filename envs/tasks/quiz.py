@@ -16,12 +16,13 @@ STUDY, WAIT, ASK = range(3)  # a frame's first word; a task with several kinds o
 SMALLEST_CNN_SIDE = 36  # Stable-Baselines3's NatureCNN crashes on anything smaller
 Observation = dict[str, NDArray[Any]]
 Picture = NDArray[np.uint8]
+type Index = int | np.integer
 
 
 class Frame(NamedTuple):
     image: Picture | None  # None is a blank
-    words: Sequence[int]  # those left out are 0
-    answer: int | None = None  # the right action, if this is a question
+    words: Sequence[Index]  # those left out are 0
+    answer: Index | None = None  # the right action, if this is a question
     kind: str | None = None  # questions of one kind are also scored on their own
 
 
@@ -95,7 +96,7 @@ class Quiz(MemoryTask):
         """A batch of observations that say nothing, for `labelled_observations`."""
         return {"image": pictures, "words": np.tile(self._padded([WAIT]), (len(pictures), 1))}
 
-    def _padded(self, words: Sequence[int]) -> NDArray[np.int64]:
+    def _padded(self, words: Sequence[Index]) -> NDArray[np.int64]:
         return np.array([*words] + [0] * (len(self.vocabulary) - len(words)), np.int64)
 
     def _observe(self) -> tuple[Observation, dict[str, Any]]:

@@ -36,12 +36,12 @@ class Scenes(NamedTuple):
     shown: NDArray[np.bool_]
 
     @classmethod
-    def random(cls, size: tuple[int, ...], rng: np.random.Generator) -> "Scenes":
+    def random(cls, size: tuple[int, ...], rng: np.random.Generator) -> Scenes:
         """An object in every cell."""
         return cls(rng.integers(len(SHAPES), size=size), rng.integers(len(COLOURS), size=size), np.ones(size, bool))
 
     @classmethod
-    def read(cls, pictures: NDArray[np.uint8]) -> "Scenes":
+    def read(cls, pictures: NDArray[np.uint8]) -> Scenes:
         """The inverse of `draw`. A cell that holds anything but a sprite is not shown."""
         *batch, height, width, _ = pictures.shape
         cells = pictures.reshape(*batch, height // CELL, CELL, width // CELL, CELL, 3).swapaxes(-3, -4)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from reconmem.envs.tasks.base import SPLITS, Player, check_count
+from reconmem.envs.tasks.base import SPLITS, Player, check_count, data_folder
 from reconmem.envs.tasks.quiz import ASK, SMALLEST_CNN_SIDE, STUDY, Frame, Observation, Picture, Quiz, numbered
 from reconmem.errors import InputError, check_choice, check_range
 from reconmem.pictures import read_video, shifted_and_scaled, square
@@ -85,7 +85,7 @@ class Video(Quiz):
         check_count("size", size, SMALLEST_CNN_SIDE, 256)
         check_range("every", every, 0.001)
         self.clips, self.frames, self.questions = clips, frames, questions
-        self.library = shared_clips(Path(str(folder)).expanduser().resolve(), split, size, every)
+        self.library = shared_clips(data_folder(folder), split, size, every)
         vocabulary = [["study", "wait", "what happened in"], numbered("clip", clips)]
         super().__init__(size, vocabulary, self.library.classes, 0, render_mode)
 

@@ -11,7 +11,7 @@ def offers(env: VecEnv, name: str) -> bool:
     """Stable-Baselines3 trains without `has_attr`, so other libraries' adapters often leave it out."""
     try:
         return env.has_attr(name)
-    except (AttributeError, NotImplementedError):
+    except AttributeError, NotImplementedError:
         return False
 
 

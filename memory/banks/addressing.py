@@ -93,6 +93,8 @@ class Addressing(nn.Module):
     def by_age(self, timing: Tensor, capacity: int) -> Tensor:
         """Scores [..., head, age] for the ages from 0, a free slot, to `capacity` + 1."""
         scores = F.pad(AGE_GAIN * self.age_scores[1 : capacity + 2].T, (1, 0), value=UNREADABLE)
+        if scores.shape[1] < capacity + 2:  # the bank is larger than any in training could be
+            scores = F.pad(scores, (0, capacity + 2 - scores.shape[1]), "replicate")
         return scores + F.pad(timing, (0, scores.shape[1] - timing.shape[-1]))
 
     def weigh(self, by_content: Tensor, timing: Tensor, ages: Tensor) -> Tensor:

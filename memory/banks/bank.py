@@ -28,21 +28,21 @@ class Bank(NamedTuple):
     recalled: Tensor  # [batch, slot], true for a reconstruction that was written back, and false for what was seen
 
     @classmethod
-    def empty(cls, batch: int, capacity: int, features: int, device: torch.device | None = None) -> "Bank":
+    def empty(cls, batch: int, capacity: int, features: int, device: torch.device | None = None) -> Bank:
         kinds = (torch.long, torch.long, torch.float, torch.bool)
         per_slot = (torch.zeros(batch, capacity, dtype=kind, device=device) for kind in kinds)
         return cls(torch.zeros(batch, capacity, features, device=device), *per_slot)
 
-    def widened(self, capacity: int) -> "Bank":
+    def widened(self, capacity: int) -> Bank:
         """With free slots added."""
         return Bank(*(F.pad(part, (0, 0) * (part.dim() - 2) + (0, capacity - part.shape[1])) for part in self))
 
-    def narrowed(self, capacity: int) -> "Bank":
+    def narrowed(self, capacity: int) -> Bank:
         """With just the newest memories."""
         order = self.ages.where(self.ages > 0, self.ages.max() + 1).argsort(dim=1, stable=True)[:, :capacity]
         return Bank(*(part[torch.arange(len(order), device=order.device).unsqueeze(1), order] for part in self))
 
-    def select(self, rows: Tensor) -> "Bank":
+    def select(self, rows: Tensor) -> Bank:
         """A copy with just `rows`."""
         return Bank(*(part.index_select(0, rows % len(part)) for part in self))
 
@@ -66,7 +66,7 @@ class Bank(NamedTuple):
         self._place(rows, slots, embedding, recalled=True)
         return slots
 
-    def unrolled(self, written: Tensor, slots: Tensor, forgets: Tensor) -> "Bank":
+    def unrolled(self, written: Tensor, slots: Tensor, forgets: Tensor) -> Bank:
         """The bank on every step of a window at once: what it holds now, then a slot for each later write.
 
         On each step, rows where `forgets` [time, batch] is true are emptied, then reads are made, and then `written`

@@ -21,10 +21,10 @@ class Eviction(nn.Module, ABC):
         super().__init__()
 
     @abstractmethod
-    def forward(self, bank: "Bank") -> Tensor:
+    def forward(self, bank: Bank) -> Tensor:
         """[batch, slot]. The memory that scores highest leaves."""
 
-    def loss(self, bank: "Bank", rows: Tensor, weights: Tensor) -> Tensor | None:
+    def loss(self, bank: Bank, rows: Tensor, weights: Tensor) -> Tensor | None:
         """[row], if there is something to learn from a read of `rows` with `weights` [row, head, slot]."""
         return None
 
@@ -38,21 +38,21 @@ class MostRedundant(Eviction):
 
     weighs_redundancy = True
 
-    def forward(self, bank: "Bank") -> Tensor:
+    def forward(self, bank: Bank) -> Tensor:
         level = (bank.redundancy * REDUNDANCY_LEVELS).round().long()
         rank = level * (bank.ages.amax(1, keepdim=True) + 1) + bank.ages
         return rank.masked_fill_(bank.ages <= bank.ages.shape[1] // 2, -1)
 
 
 class Oldest(Eviction):
-    def forward(self, bank: "Bank") -> Tensor:
+    def forward(self, bank: Bank) -> Tensor:
         return bank.ages
 
 
 class OldestButFirst(Eviction):
     """Spares the very first memory, since an episode often opens with its instruction."""
 
-    def forward(self, bank: "Bank") -> Tensor:
+    def forward(self, bank: Bank) -> Tensor:
         return bank.ages.masked_fill(bank.ages == bank.ages.amax(1, keepdim=True), 0)
 
 
@@ -61,7 +61,7 @@ class LeastRecentlyUsed(Eviction):
 
     heeds_reads = True
 
-    def forward(self, bank: "Bank") -> Tensor:
+    def forward(self, bank: Bank) -> Tensor:
         return bank.idle * (bank.ages.amax(1, keepdim=True) + 1) + bank.ages
 
 
@@ -75,10 +75,10 @@ class LeastWanted(Eviction):
         self.judge = nn.Sequential(nn.Linear(features, JUDGE_WIDTH), nn.ReLU(), nn.Linear(JUDGE_WIDTH, 1))
 
     @torch.no_grad()
-    def forward(self, bank: "Bank") -> Tensor:
+    def forward(self, bank: Bank) -> Tensor:
         return -self.judge(bank.embeddings).squeeze(2)
 
-    def loss(self, bank: "Bank", rows: Tensor, weights: Tensor) -> Tensor:
+    def loss(self, bank: Bank, rows: Tensor, weights: Tensor) -> Tensor:
         embeddings, ages, *_ = bank.select(rows)
         wanted = self.judge(embeddings).squeeze(2).masked_fill(ages == 0, -1e9)
         return -(weights.detach().mean(1) * wanted.log_softmax(1)).sum(1)

@@ -40,7 +40,7 @@ class TraceBank(NamedTuple):
             self.units.flatten(0, 1).index_select(0, flat).float(), self.switches.flatten(0, 1).index_select(0, flat)
         )
 
-    def unrolled(self, written: Percept, slots: Tensor, forgets: Tensor) -> "TraceBank":
+    def unrolled(self, written: Percept, slots: Tensor, forgets: Tensor) -> TraceBank:
         """As `Bank.unrolled`."""
         traces = (
             torch.cat([held, new.transpose(0, 1).to(held.dtype)], 1)

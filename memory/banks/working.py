@@ -88,7 +88,7 @@ class WorkingMemory(nn.Module, ABC):
         problem for the layers above.
         """
 
-    def _open(self, bank: Bank, readers: Readers, timing: Tensor) -> tuple["OpenBank", Tensor]:
+    def _open(self, bank: Bank, readers: Readers, timing: Tensor) -> tuple[OpenBank, Tensor]:
         """Also returns each slot's score for its age [column, read, head, slot], given `timing` [row, head, age]."""
         memories = readers.of(bank.embeddings)
         if torch.is_grad_enabled() and len(bank.ages) == len(bank.embeddings):

@@ -61,7 +61,7 @@ class Branch(nn.Module):
         self.register_buffer("spread", torch.ones(per_channel))
 
     @classmethod
-    def for_shape(cls, shape: tuple[int, ...], top_channels: int = 32, vector_features: int | None = None) -> "Branch":
+    def for_shape(cls, shape: tuple[int, ...], top_channels: int = 32, vector_features: int | None = None) -> Branch:
         """Two dense layers for a vector. For a picture, convolutions that pool it down to a few places."""
         if len(shape) == 1:
             width = vector_features or (64 if shape[0] <= 64 else 128)
@@ -158,7 +158,7 @@ class Encoder(nn.Module):
         return [*map(self.get_parameter, self.trainable), *(part for each in statistics for part in each.buffers())]
 
     @classmethod
-    def for_shapes(cls, shapes: Sequence[tuple[int, ...]], top_channels: int = 32) -> "Encoder":
+    def for_shapes(cls, shapes: Sequence[tuple[int, ...]], top_channels: int = 32) -> Encoder:
         return cls([Branch.for_shape(shape, top_channels) for shape in shapes])
 
     def forward(self, inputs: Sequence[Tensor], traced: Traced = "all") -> Percept:
@@ -239,7 +239,7 @@ class Encoder(nn.Module):
 
     def attend(self, trace: Trace, key: Tensor) -> Tensor:
         """Each picture's top features, averaged over places by `key`."""
-        return torch.cat([*map(_averaged, self.tops(trace.units), self.tops(key))], 1)
+        return torch.cat([*map(_averaged, self.tops(trace.units), self.tops(key), strict=True)], 1)
 
     def attend_beside_tops(self, trace: Trace, key: Tensor) -> Tensor:
         """The same for each of the other layers."""

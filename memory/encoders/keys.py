@@ -7,11 +7,14 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from reconmem.errors import check_range
 from reconmem.memory.encoders.encoder import Branch, Encoder, Trace, rescale
 from reconmem.memory.encoders.statistics import RunningStandardiser
+
+WHERE_SIZE = 0.4  # a root mean square. Any louder, where a key fell drowns what it found
 
 
 class Recall(NamedTuple):
@@ -32,6 +35,7 @@ class UnitKey(nn.Module, ABC):
     recall_size: int
     glances = False  # whether a recall can be replayed from its `gain`, with no decoding
     takes_cue = False  # whether `aim` needs the units of another memory
+    levels_places = True  # whether `where` is as loud for a faint preference as for a sharp one
     opened: Tensor
 
     def __init__(
@@ -56,6 +60,10 @@ class UnitKey(nn.Module, ABC):
         """[batch, code] → [batch, unit]"""
 
     def aim(self, request: Tensor, encoder: Encoder, trace: Trace, cue: Tensor | None) -> Tensor:
+        return request
+
+    def seeking(self, request: Tensor, embedding: Tensor) -> Tensor:
+        """`request`, drawn also to the places that are like `embedding` [batch, feature], if it can be."""
         return request
 
     def where(self, code: Tensor) -> list[Tensor]:
@@ -147,6 +155,10 @@ class FactorisedKey(UnitKey):
             logits[index] = logits[index] + (wanted.unsqueeze(1) @ features).squeeze(1) / math.sqrt(wanted.shape[1])
         return torch.cat([gates, *logits], 1)
 
+    def seeking(self, request: Tensor, embedding: Tensor) -> Tensor:
+        code_size, *channels = self.request_sizes
+        return request + F.pad(embedding[:, : sum(channels)], (code_size, 0))  # pictures come first in an embedding
+
     def expand(self, code: Tensor) -> Tensor:
         gates, rows = code[:, : self.gates].sigmoid(), len(code)
         nowhere = code.new_zeros(rows, 1)  # layers above the top map have no place, and would swamp those that do
@@ -168,7 +180,10 @@ class FactorisedKey(UnitKey):
     def where(self, code: Tensor) -> list[Tensor]:
         places = self.places(code)
         where = [math.sqrt(self.place_counts[index]) * places[index] for index in self.pictures]
-        return [part - part.mean(1, keepdim=True) for part in where]  # 0 if even; deviation about 1 if sharp
+        where = [part - part.mean(1, keepdim=True) for part in where]  # 0 if even; deviation about 1 if sharp
+        if not self.levels_places:
+            return where
+        return [WHERE_SIZE * F.rms_norm(part, part.shape[1:], eps=1e-4) for part in where]
 
     def barrier(self, code: Tensor) -> Tensor:
         """−mean log(attention × places) for each row: 0 when attention is even, and growing as it sharpens.

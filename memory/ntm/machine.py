@@ -130,7 +130,9 @@ class NTM(nn.Module):
         strengths = STRENGTH_GAIN * F.softplus(strengths)
         if self.smoothing:
             split = (part.split([self.write_heads, self.read_heads], 1) for part in (keys, strengths))
-            weights = torch.cat([*map(operations.by_content, (state.memory, state.hidden_memory), *split)], 1)
+            weights = torch.cat(
+                [*map(operations.by_content, (state.memory, state.hidden_memory), *split, strict=True)], 1
+            )
         else:
             weights = operations.by_content(state.memory, keys, strengths)
         if not by_location:

@@ -184,13 +184,13 @@ class PhotoMemory:
         return pattern(self.trace(name).units, self.encoder.unit_counts)
 
     def recall(
-        self, name: str, key: Tensor | None = None, refinements: int = REFINEMENTS, decoder: "PhotoMemory | None" = None
+        self, name: str, key: Tensor | None = None, refinements: int = REFINEMENTS, decoder: PhotoMemory | None = None
     ) -> Recollection:
         """With no `refinements`, this is §2.1.2's single pass. A `decoder` lends its filters in place of our own."""
         return self.imagine({name: self.key() if key is None else key}, refinements, decoder)
 
     def imagine(
-        self, parts: Mapping[str, Tensor], refinements: int = REFINEMENTS, decoder: "PhotoMemory | None" = None
+        self, parts: Mapping[str, Tensor], refinements: int = REFINEMENTS, decoder: PhotoMemory | None = None
     ) -> Recollection:
         """Reconstruct what each key selects of its memory, all as one picture (§5)."""
         decoder = self if decoder is None else decoder

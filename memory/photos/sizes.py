@@ -56,6 +56,6 @@ def _fits(layer: TiedLayer, data: bytes) -> bool:
         left = 8 * channels + units * (code_bytes + layer.pools * shift_bytes)
         while left >= 0 and (chunk := inflater.decompress(inflater.unconsumed_tail, CHUNK_BYTES)):
             left -= len(chunk)
-    except (zlib.error, ValueError):
+    except zlib.error, ValueError:
         return False
     return left == 0 and code_bytes in (1, 4) and shift_bytes in (1, 2, 4)

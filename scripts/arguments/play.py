@@ -28,6 +28,8 @@ class PlayArguments(RunArguments):
     """Wrap it in these, in place of the run's own. One that the run had keeps its keywords."""
     lesion: Annotated[Repeatable, tyro.conf.arg(metavar="OPERATION ...")] = field(default_factory=list)
     """Make look, working or reconstructive return zeros."""
+    working_capacity: int | None = None
+    """Let working memory hold this many steps, for episodes longer than those of training."""
     deterministic: bool = True
     """Take the likeliest operation and action, in place of sampling them."""
     device: str = "auto"

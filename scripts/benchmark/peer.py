@@ -68,7 +68,7 @@ def default_tuning(observation_space: spaces.Space[Any]) -> dict[str, Any]:
 def shown(env: VecEnv, model: BaseAlgorithm) -> VecEnv:
     """`env` as `model` saw its own, for scoring."""
     own = unwrap_vec_wrapper(cast(VecEnv, model.env), Inputs)
-    return type(own)(env, like=own) if isinstance(own, Inputs) else env
+    return own.for_scoring(env) if isinstance(own, Inputs) else env
 
 
 @contextmanager

@@ -32,7 +32,7 @@ def attempt(job: Job) -> Outcome:
         return Failure(one_line(error))
 
 
-def locally(jobs: Sequence[Job], processes: int) -> Generator[tuple[Job, Outcome], None, None]:
+def locally(jobs: Sequence[Job], processes: int) -> Generator[tuple[Job, Outcome]]:
     """Each process has its own pipe. A pool's workers share a lock, so killing one can hang the others."""
     context, waiting = multiprocessing.get_context("spawn"), deque(jobs)
     running: dict[Any, tuple[Job, BaseProcess]] = {}
@@ -71,7 +71,7 @@ def _stop(process: BaseProcess) -> None:
     process.join()
 
 
-def on_ray(jobs: Sequence[Job], address: str) -> Generator[tuple[Job, Outcome], None, None]:
+def on_ray(jobs: Sequence[Job], address: str) -> Generator[tuple[Job, Outcome]]:
     """A job whose worker or machine is lost starts again.
 
     The retries are counted here: given any, Ray retries without limit a task that it has killed for its memory.

@@ -23,7 +23,7 @@ class RunFolder:
         self.lock_path = self.path / ".lock"
 
     @classmethod
-    def create_default(cls, config: RunConfig) -> "RunFolder":
+    def create_default(cls, config: RunConfig) -> RunFolder:
         """The first free one of runs/ENV-AGENT-1, -2 and so on."""
         env = re.sub(r"[^\w.-]", "_", re.split("[:/]", config.env)[-1])
         paths = (Path("runs", f"{env}-{config.agent}-{number}") for number in itertools.count(1))

@@ -1,9 +1,9 @@
 """Bring the values of an earlier version of `config.toml` to today's, so that a new default changes no saved run."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-from reconmem.agents.settings import migrations as formats
+from reconmem.agents.settings.migrations import MIGRATIONS, migrated_settings
 from reconmem.errors import InputError, check_range
 
 Values = dict[str, Any]
@@ -17,22 +17,8 @@ ALWAYS_IN_VERSION_1 = {  # every release wrote these, and nobody writes them all
 }
 
 
-def _step(migrate: Callable[[Values, Values], tuple[Values, Values]], unstated: Values) -> Callable[[Values], Values]:
-    def step(values: Values) -> Values:
-        network, training = migrate(dict(_table(values, "network")), dict(_table(values, "training")))
-        return {**unstated, **values, "network": network, "training": training}
-
-    return step
-
-
-STEPS = [  # each leads from one version to the next
-    _step(formats.settings_from_format_4, VERSION_1_RUN),  # it did not state its version, or any setting that was None
-    _step(formats.settings_from_format_5, {}),
-    _step(formats.settings_from_format_6, {}),
-    _step(formats.settings_from_format_7, {}),
-    _step(formats.settings_from_format_8, {}),
-]
-VERSION = len(STEPS) + 1
+FORMATS_AHEAD = 3  # version 1 has the settings of checkpoint format 4
+VERSION = max(MIGRATIONS) + 1 - FORMATS_AHEAD
 
 
 def migrated(values: Values) -> Values:
@@ -42,9 +28,12 @@ def migrated(values: Values) -> Values:
     check_range("version", version, 1, whole=True)
     if version > VERSION:
         raise InputError(f"it has version {version}, and this reconmem reads up to {VERSION}: upgrade it")
-    for step in STEPS[version - 1 :]:
-        values = step(values)
-    return values
+    if version == VERSION:
+        return values
+    tables = (dict(_table(values, name)) for name in ("network", "training"))
+    network, training = migrated_settings(version + FORMATS_AHEAD, *tables)
+    unstated = VERSION_1_RUN if version == 1 else {}  # it did not state its version, or any setting that was None
+    return {**unstated, **values, "network": network, "training": training}
 
 
 def _is_complete(values: Values) -> bool:

@@ -55,6 +55,8 @@ def open_run(arguments: PlayArguments) -> Trained:
     model = MemoryPPO.load(path, device=arguments.device)
     if arguments.lesions and not model.policy.agent.max_operations:
         raise InputError(f"the agent {model.agent_name} has no operations for --lesion to silence")
+    if arguments.working_capacity is not None:
+        model.policy.agent.hold(arguments.working_capacity)
     return Trained(model, env_id, maker(env_id, wrappers), env_kwargs, path.parent)
 
 

@@ -75,7 +75,7 @@ class Probes:
     def compare(self, memory: PhotoMemory, studied: Pixels) -> Iterator[tuple[str, Tensor]]:
         """Each method's similarities [probe, studied]. Any method that has places cuts a crowd into its cells."""
         side = memory.size // self.memory.size
-        cut = photos.cells if side > 1 else np.asarray
+        cut = photos.cells if side > 1 else lambda pictures: pictures
         maps = photos.feature_maps(memory, studied, MATCHED_LAYER)
         yield "Pixel lookup", photos.aligned_cosines(self.thumbnails, thumbnails(cut(studied)))
         yield "Embedding lookup", photos.cosines(self.embeddings, embeddings(memory, maps))

@@ -103,7 +103,7 @@ def recognised(memory: PhotoMemory, old: Pixels, examples: Pixels, labels: np.nd
         "Class named from the recall, encoded again": memory.branch.embed(photos.feature_maps(memory, again, top)),
     }
     right = {name: labels[photos.cosines(each, references).argmax(1)] == labels for name, each in embeddings.items()}
-    return {**right, "Pixel error of the recall": np.array([*map(pixel_error, again, old)])}
+    return {**right, "Pixel error of the recall": np.array([*map(pixel_error, again, old, strict=True)])}
 
 
 def pixel_error(picture: Pixels, original: Pixels) -> float:

@@ -49,7 +49,8 @@ def main(args: list[str]) -> None:
         likeness = (features * features[0]).sum(2)  # [form, pair], to the studied target
         correlations.append(rank_correlation(likeness[1].numpy(), -bins))
         old, foils = likeness[2:].chunk(2)
-        errors = (1 - photos.accuracy(old[:, bins == each], foils[:, bins == each]) for each in BINS)
+        members = (torch.as_tensor(bins == each) for each in BINS)
+        errors = (1 - photos.accuracy(old[:, each], foils[:, each]) for each in members)
         rows.append([str(layer), f"{correlations[-1]:.2f}", *(f"{error:.2f}" for error in errors)])
     by_layer.bar(range(len(layers)), correlations)
     by_layer.set(xlabel="layer", ylabel="rank correlation with people's confusions")

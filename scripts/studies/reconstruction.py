@@ -1,24 +1,34 @@
 """When does decoding a trace, and encoding it again, beat attending to it?"""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from reconmem.errors import check_range
 from reconmem.scripts.console import parse
 from reconmem.scripts.studies.tables import MISSING, markdown, publish
 from reconmem.scripts.studies.trials import TimedArguments, Trial, finished, measure
 
-READS = {"decoding": "", "attending": "--no-decodes"}  # both store the same bytes
-CONDITIONS = {  # options of `reconmem train`
-    "whole": "",
-    "narrow-top": "--top-channels 3",  # it drops details that the lower layers keep
-    "unlearned": "--pretrain-updates 0",  # the encoder has never learned the classes that are asked about
-    "consolidated": "--consolidate-after 1 --kept-share 0.1",
+READS = ("decoding", "attending")  # both store the same bytes
+
+
+class Condition(NamedTuple):
+    options: str = ""  # of `reconmem train`
+    task: str = "CuedRecall"
+    decoding: str = ""  # more options, for the read that decodes
+
+
+CONDITIONS = {
+    "whole": Condition(),
+    "narrow-top": Condition("--top-channels 3"),  # it drops details that the lower layers keep
+    "unlearned": Condition("--pretrain-updates 0"),  # the encoder has never learned the classes that are asked about
+    "consolidated": Condition("--consolidate-after 1 --kept-share 0.1"),
+    "composed": Condition("--without working --recalled 3", "MultiView", "--imagines"),  # no one view has the answer
 }
 
 
 @dataclass(frozen=True)
 class Arguments(TimedArguments):
-    """Train on CuedRecall for equal times, with reads that decode and reads that attend to every stored layer."""
+    """Train for equal times, with reads that decode and reads that attend to every stored layer."""
 
     minutes: float = 1.5
     """Time for each run. One that is solved stops sooner."""
@@ -32,10 +42,10 @@ def main(args: list[str]) -> None:
     check_range("seeds", arguments.seeds, 1, 1000, whole=True)
     limits = f"{arguments.limits()} --eval-every 10000"
     trials = [
-        Trial("CuedRecall", f"{condition}-{read}", seed, f"{options} {READS[read]} {limits}")
+        Trial(task, f"{condition}-{read}", seed, f"{options} {own} {limits}")
         for seed in range(arguments.seeds)
-        for condition, options in CONDITIONS.items()
-        for read in READS
+        for condition, (options, task, decoding) in CONDITIONS.items()
+        for read, own in zip(READS, (decoding, "--no-decodes"), strict=True)
     ]
     results = {trial: measure(trial, arguments) for trial in finished(trials, arguments)}
 

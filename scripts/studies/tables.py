@@ -29,7 +29,7 @@ def publish(path: Path, *tables: str) -> None:
     console.print(f"\n{text}\nWrote {path}")
 
 
-def figure(panels: int, width: float = 3.8) -> tuple["Figure", list["Axes"]]:
+def figure(panels: int, width: float = 3.8) -> tuple[Figure, list[Axes]]:
     from matplotlib.figure import Figure  # here, or every command would wait for it at start-up
 
     rows, columns = -(-panels // MOST_COLUMNS), min(panels, MOST_COLUMNS)
@@ -37,6 +37,6 @@ def figure(panels: int, width: float = 3.8) -> tuple["Figure", list["Axes"]]:
     return sheet, [sheet.add_subplot(rows, columns, index + 1) for index in range(panels)]
 
 
-def save_figure(sheet: "Figure", path: Path) -> None:
+def save_figure(sheet: Figure, path: Path) -> None:
     sheet.savefig(path.expanduser(), dpi=100)
     console.print(f"Wrote {path}")

@@ -7,7 +7,7 @@ import pytest
 import torch
 from gymnasium import spaces
 from torch.testing import assert_close
-from toys import AGENTS, TRACED, Noise, situations, tiny, vectorised
+from toys import AGENTS, TRACED, Noise, play, situations, tiny, vectorised
 
 from reconmem.agents.models.base import LOOK, OUTPUT, RECONSTRUCTIVE, WORKING, Thought, replayed
 from reconmem.agents.networks import head
@@ -37,9 +37,17 @@ def test_a_steps_probability_covers_its_ticks_up_to_the_output():
     assert head.count_operations(operations).tolist() == [[0, 1, 1, 1], [1, 0, 0, 1], [0, 0, 0, 1]]
 
 
+@pytest.mark.parametrize("offered", [[WORKING], [LOOK, WORKING, RECONSTRUCTIVE]])
+def test_a_hesitant_head_reads_as_often_however_many_reads_it_has(offered):
+    _, prior = head.Head(1, offered, True, False)(torch.zeros(1, 1), torch.zeros(1, 4, dtype=torch.bool))
+    chances = torch.tensor([0, 0, 0, 0.6]).index_fill(0, torch.tensor(offered), 0.4 / len(offered))
+    thought = Thought(None, None, torch.tensor([[OUTPUT]]), (chances + 1e-20).log().view(1, 1, 4), None, prior[None])
+    assert head.divergence(thought, len(offered))[1].item() == pytest.approx(0, abs=1e-4)
+
+
 def test_the_heads_regularisers():
     thought = Thought(None, None, torch.tensor([[OUTPUT]]), torch.tensor([[[1 / 8, 1 / 8, 1 / 4, 1 / 2]]]).log(), None)
-    assert head.divergence(thought).flatten().tolist() == pytest.approx([0.25 * math.log(2)] * 2)  # from an even prior
+    assert head.divergence(thought, 1).flatten().tolist() == pytest.approx([0.25 * math.log(2)] * 2)  # an even prior
     assert head.reluctance(thought).item() == pytest.approx(math.log(2))
 
 
@@ -185,3 +193,14 @@ def test_predict_leaves_the_callers_state_alone():
     before = tree_map(torch.clone, state)
     model.predict(-np.ones((2, 3)), state, episode_start=[True, False])
     assert_close(state, before)
+
+
+def test_working_memory_can_hold_more_in_play_than_it_could_in_training():
+    model = tiny(Noise(length=3), policy_kwargs={"working_capacity": 4}).learn(16)
+    short = play(model, Noise(length=3))
+    model.policy.agent.hold(40)
+    assert play(model, Noise(length=3)) == short
+    state = None
+    for _ in range(30):
+        _, state = model.predict(model.observation_space.sample(), state, reward=0)
+    assert (state.agent.working.ages > 0).sum() == 30

@@ -1,7 +1,5 @@
 """An exported step acts as `predict` does."""
 
-from unittest import mock
-
 import numpy as np
 import onnxruntime
 import pytest
@@ -76,7 +74,7 @@ def test_running_every_operation_and_keeping_the_chosen_changes_nothing(space, a
     module = GreedyStep(model.policy)
 
     def step(parts, reward, state):
-        with mock.patch("torch.compiler._is_exporting_flag", True):
+        with torch.compiler._session_flags(torch.compiler._IS_EXPORTING):
             outputs = module(tuple(map(torch.tensor, parts.values())), torch.tensor(reward), torch.tensor(state))
         return [each.numpy() for each in outputs]
 

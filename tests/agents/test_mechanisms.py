@@ -104,7 +104,7 @@ def test_further_updates_move_a_learned_encoder_and_without_them_it_is_frozen():
         model = tiny(ENV, encoder_updates=updates).learn(16)
         before = [parameter.clone() for parameter in model.policy.agent.encoder.parameters()]
         model.learn(16, reset_num_timesteps=False)
-        assert all(map(torch.equal, before, model.policy.agent.encoder.parameters())) == (updates == 0)
+        assert all(map(torch.equal, before, model.policy.agent.encoder.parameters(), strict=True)) == (updates == 0)
 
 
 def test_just_one_task_network_speaks_at_a_time():

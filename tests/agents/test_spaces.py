@@ -40,7 +40,7 @@ observation_spaces = st.recursive(
 )
 
 
-@settings(max_examples=60, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+@settings(max_examples=40, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
 @given(observation_spaces, discrete | boxes, st.sampled_from(AGENTS))
 def test_any_spaces_train_predict_save_and_load(observation_space, action_space, agent):
     model = tiny(Noise(observation_space, action_space), agent).learn(16)

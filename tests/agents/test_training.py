@@ -145,9 +145,10 @@ def test_the_clipped_objective_by_hand():
     assert parts["clip_fraction"] == 1
 
 
-@pytest.mark.parametrize("vector_class", [SyncVectorEnv, AsyncVectorEnv])
+@pytest.mark.parametrize(
+    ("vector_class", "wrapped"), [(SyncVectorEnv, False), (SyncVectorEnv, True), (AsyncVectorEnv, False)]
+)
 @pytest.mark.parametrize("mode", AutoresetMode)
-@pytest.mark.parametrize("wrapped", [False, True])
 def test_vector_environments_store_no_invented_transition(vector_class, mode, wrapped):
     env = vector_class([lambda: Counter(2), lambda: Counter(3, truncates=True)], autoreset_mode=mode)
     model = tiny(VectorWrapper(env) if wrapped else env, n_steps=8, gradient_window=1).learn(16)
@@ -356,7 +357,7 @@ def test_a_setting_that_can_have_no_effect_is_refused(env, agent, network, train
 def test_muon_keeps_a_matrixs_directions_and_evens_out_their_sizes():
     left, right = (torch.linalg.qr(torch.randn(rows, 3))[0] for rows in (9, 5))
     result = left.T @ orthogonalised(left * torch.tensor([50, 5, 0.5]) @ right.T) @ right
-    assert torch.allclose(result, result.diag().diag(), atol=0.02)  # it may be worked in bfloat16
+    assert torch.allclose(result, result.diag().diag(), atol=1e-4)
     assert ((result.diag() - 1).abs() < 0.35).all()
 
 

@@ -1,4 +1,4 @@
-"""The tasks that play a folder of bAbI stories, COG examples or video clips, on tiny files of our own."""
+"""The tasks that play a folder of bAbI stories, COG examples, video clips or animations, on tiny files of our own."""
 
 import gzip
 import json
@@ -11,6 +11,7 @@ from gymnasium.utils.env_checker import check_env, data_equivalence
 from toys import episode, tiny, total, write_video
 
 from reconmem import make_env
+from reconmem.envs import DATA_TASKS
 from reconmem.envs.tasks import cog
 from reconmem.errors import InputError
 
@@ -175,7 +176,24 @@ def test_video_needs_memory_and_nothing_else_and_holds_clips_out():
     assert (len(firsts[0]), len(firsts[1]), firsts[0] & firsts[1]) == (4, 2, set())
 
 
-@pytest.mark.parametrize("name", ["Babi", "Cog", "Video"])
+def test_an_animation_is_scored_only_on_the_roles_that_its_paths_settle():
+    def row(big, circle, little):
+        series = (" ".join(map(str, axis)) for path in (big, circle, big, little) for axis in (*path.T, 0 * path[:, 0]))
+        return "1, a label, bigTriangle circle door littleTriangle, " + ", ".join(series)
+
+    run, still = np.linspace((1700, 100), (3900, 2900), 130), np.full((100, 2), 3000)
+    rows = row(run[30:], run[:100], still), row(still, still, np.linspace((2500, 1000), (1000, 1000), 100))
+    Path("TriCOPA-animations.csv").write_text("\r\n".join(["heading", *rows, row(still, still, still), ""]))
+    env = gym.make("reconmem/TriangleCopa-v0", folder=".").unwrapped
+    check_env(env, skip_render_check=True)
+    assert [each.roles for each in env.animations] == [{"chased": 1, "fled": 0}, {"hid": 2}]
+    assert env.animations[1].tracks[:, 2].tolist() == [6, 5, -1]
+    scored = {frozenset(episode(env, lambda _: 0, seed)[-1][1]["scores"]) for seed in range(8)}
+    assert scored == {frozenset({"chased", "fled"}), frozenset({"hid"})}
+    assert env.observation_space == gym.make("reconmem/Captions-v0").observation_space
+
+
+@pytest.mark.parametrize("name", DATA_TASKS)
 def test_a_task_on_data_asks_for_its_folder(name):
     with pytest.raises(InputError, match="needs the option folder"):
         make_env(f"reconmem/{name}-v0")

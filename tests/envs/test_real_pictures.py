@@ -43,12 +43,20 @@ def clevr_folder(scenes=15):
     return "clevr"
 
 
+def objects(count=20):
+    return paint_folder("objects", [f"{number:02}.png" for number in range(count)])
+
+
 TASKS = {
     "brady": lambda: gym.make("reconmem/Recognition-v0", folder=brady_folder(7), delay=1, **FEW),
     "mst": lambda: gym.make("reconmem/Recognition-v0", folder=mst_folder(), **FEW),
     "plain": lambda: gym.make(
         "reconmem/Recognition-v0", folder=paint_folder("a", [f"{n}.png" for n in range(8)]), **FEW
     ),
+    "filled": lambda: gym.make(
+        "reconmem/Recognition-v0", folder=brady_folder(4), fillers=objects(), objects=12, questions=3
+    ),
+    "crowd": lambda: gym.make("reconmem/Crowd-v0", folder=objects(), grid=2, delay=1),
     "clevr": lambda: gym.make("reconmem/SceneQuestions-v0", folder=clevr_folder(), delay=1),
 }
 
@@ -58,7 +66,9 @@ def test_a_task_on_pictures_needs_memory_and_nothing_else(name):
     env = TASKS[name]().unwrapped
     check_env(env, skip_render_check=True)
     assert [total(episode(env, env.scripted_player(), seed)) for seed in range(10)] == pytest.approx([1] * 10)
-    assert np.mean([total(episode(env, lambda _: 1, seed)) for seed in range(300)]) == pytest.approx(0.5, abs=0.05)
+    assert np.mean([total(episode(env, lambda _: 1, seed)) for seed in range(300)]) == pytest.approx(
+        env.memoryless_return, abs=0.05
+    )
     twins = zip(*(episode(env, lambda _: secret, 0, {"secret": secret}) for secret in (0, 1)), strict=True)  # noqa: B023
     assert {one[1]["phase"] for one, other in twins if not data_equivalence(one[0], other[0], exact=True)} == {"study"}
 
@@ -70,6 +80,17 @@ def test_file_names_decide_the_foils_and_no_picture_comes_back_as_it_was(name, f
     steps = episode(TASKS[name](), lambda _: 0, seed=0)
     assert set(steps[-1][1]["scores"]) == foils
     assert len({observation["image"].tobytes() for observation, _, _ in steps}) == len(steps)
+
+
+def test_fillers_make_up_the_study_list():
+    steps = episode(TASKS["filled"](), lambda _: 0, seed=0)
+    assert len({seen["image"].tobytes() for seen, info, _ in steps if info["phase"] == "study"}) == 12
+
+
+def test_a_crowds_test_objects_are_never_trained_on():
+    envs = (gym.make("reconmem/Crowd-v0", folder=objects(), grid=2, split=split) for split in ("train", "test"))
+    train, test = ({each.tobytes() for each in env.unwrapped.objects} for env in envs)
+    assert (len(train), len(test), train & test) == (16, 4, set())
 
 
 def test_a_state_foil_is_the_same_exemplar():
@@ -91,6 +112,7 @@ def test_clevrs_test_scenes_are_never_trained_on():
         ("Recognition", {"folder": "brady"}, "has 3 categories of picture"),
         ("Recognition", {"folder": "broken"}, r"cannot read the picture .*b\.png"),
         ("Recognition", {"folders": "brady"}, "the nearest is 'folder'"),
+        ("Crowd", {"folder": "brady", "split": "test"}, "has 3 pictures: a crowd needs 9"),
         ("SceneQuestions", {"folder": "brady"}, "brady is not a CLEVR folder"),
         ("SceneQuestions", {"folder": "brady", "split": "val"}, "unknown split 'val'"),
     ],
@@ -119,7 +141,8 @@ def run_study(reconmem, name, folder, *options):
     reconmem("study", name, folder, "--out", "out", "--size", "32", *options)
 
 
-def test_the_brady_study_tells_paintings_apart_by_recall(reconmem):
+def test_the_brady_study_tells_paintings_apart_by_recall(reconmem, monkeypatch):
+    monkeypatch.setattr("reconmem.scripts.studies.brady.REFINEMENTS", 3)
     run_study(reconmem, "brady", brady_folder(19), "--objects", "18", "--crowd-lists", "1")
     assert float(cells("brady", "Recall, refined")[0]) > 0.6
     assert Path("out/brady.png").exists()

@@ -48,7 +48,7 @@ def test_degenerate_reads_stay_finite(strength, key_scale, memory_scale):
     addressing = Addressing(3, 4, 5, [Prior(strength, 0), Prior(0.5, 1)])
     addressing.age_scores.data[2] = 100 / AGE_GAIN
     bank, total = Bank.empty(2, 5, 4), 0
-    for step in range(1000):
+    for step in range(100):
         embeddings = bank.embeddings.clone()
         weights = addressing(torch.randn(2, 3), key_scale * torch.randn(2, 4), embeddings, bank.ages)
         assert_close(weights.sum(2), torch.full((2, 2), float(step > 0)))

@@ -124,7 +124,10 @@ def test_a_request_for_a_feature_finds_where_it_is():
     keys, trace = FactorisedKey(encoder), encoder([torch.tensor([[[[0.0, 0, 1, 0]]]])]).trace
     recall = keys.recall(encoder, trace, torch.tensor([[0, 0, 0, 0, 0, math.log(7)]]))  # a gate, 4 places, 1 feature
     assert_close(keys.places(recall.code)[0], torch.tensor([[0.1, 0.1, 0.7, 0.1]]))
-    assert_close(recall.features[0, 1:], 2 * torch.tensor([-0.15, -0.15, 0.45, -0.15]))
+    assert_close(recall.features[0, 1:], 0.4 * torch.tensor([-1, -1, 3, -1]) / 3**0.5, atol=1e-3, rtol=0)
+    faint = keys.recall(encoder, trace, keys.seeking(torch.zeros(1, 6), torch.tensor([[0.5, 9]])))  # a word comes last
+    assert keys.places(faint.code)[0].max() < 0.36
+    assert_close(faint.features[0, 1:], recall.features[0, 1:], atol=0.01, rtol=0)
 
 
 def test_motion_tells_who_followed_whom_but_not_where():

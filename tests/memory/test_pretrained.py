@@ -157,7 +157,7 @@ def test_an_agent_trains_on_a_given_network_and_its_checkpoint_needs_nothing_els
     model = tiny(Noise(space), policy_kwargs={"encoder": network, "trace_cache": 1})
     model.learn(16).save("model")
     branch = model.policy.agent.encoder.branches[0]
-    assert all(map(torch.equal, branch.parameters(), pretrained_parameters(network, None)))
+    assert all(map(torch.equal, branch.parameters(), pretrained_parameters(network, None), strict=True))
     if isinstance(network, nn.Module) and len(space.shape) == 3:
         assert branch.normalise(torch.full((1, 3, 1, 1), float(space.high.max()))).unique().item() == 1
     monkeypatch.setattr("huggingface_hub.hf_hub_download", None)

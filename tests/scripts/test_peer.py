@@ -44,7 +44,7 @@ def test_its_inputs_are_scaled_and_scoring_keeps_the_scales_of_training():
     for _ in range(FIT_SAMPLES // 64):
         observations = env.step(np.zeros((64, 1), int))[0]
     assert np.abs(observations[:, 0]).max() < 2
-    assert Transitions(copies(2000), like=env).reset()[:, 0].min() > 4
+    assert env.for_scoring(copies(2000)).reset()[:, 0].min() > 4
 
 
 def test_its_tuning_follows_the_observation_space_alone():
