@@ -309,10 +309,11 @@ class ReconstructiveAgent(Agent):
             )
             recalled = Recalled(rows.new_zeros(len(rows), 1), gain.detach().unsqueeze(1))
         else:  # §2.2.3
+            present = percept.embedding[rows]
             if self.seeking:
-                request = self.keys.seeking(request, self.seeking(context) * percept.embedding[rows])
+                request = self.keys.seeking(request, self.seeking(context) * present)
             features, weights, code, recalled, reconstruction = self.reconstructive.read(
-                state.traces, rows, context, percept.embedding[rows], request, seen, known
+                state.traces, rows, context, present, request, seen, known
             )
         losses = (
             KEY_BARRIER * self.keys.barrier(code),

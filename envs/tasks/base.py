@@ -1,7 +1,7 @@
 """What the package's own environments have in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +53,11 @@ class MemoryTask(gym.Env[Any, Any], ABC):
 def data_folder(folder: object) -> Path:
     """In one form, so that copies of an environment can share what they read. A name may have parsed as a number."""
     return Path(str(folder)).expanduser().resolve()
+
+
+def in_split[Item](items: Iterable[Item], split: str, held_out: int) -> list[Item]:
+    """One in every `held_out`, from the first, is for the test."""
+    return [item for index, item in enumerate(items) if (index % held_out == 0) == (split == "test")]
 
 
 def check_count(name: str, value: object, low: int, high: int) -> None:

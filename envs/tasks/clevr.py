@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from reconmem.envs.tasks.base import SPLITS, Player, check_count, data_folder
+from reconmem.envs.tasks.base import SPLITS, Player, check_count, data_folder, in_split
 from reconmem.envs.tasks.quiz import ASK, STUDY, Frame, Observation, Picture, Quiz, numbered
 from reconmem.errors import InputError, check_choice
 from reconmem.pictures import open_picture
@@ -34,8 +34,7 @@ class Scenes:
     def __init__(self, folder: Path, split: str, size: int) -> None:
         graphs = folder / "scenes" / "CLEVR_train_scenes.json"
         try:
-            scenes = json.loads(graphs.read_bytes())["scenes"]
-            scenes = [each for index, each in enumerate(scenes) if (index % HELD_OUT == 0) == (split == "test")]
+            scenes = in_split(json.loads(graphs.read_bytes())["scenes"], split, HELD_OUT)
             self.files = [folder / "images" / "train" / scene["image_filename"] for scene in scenes]
             self.phrases = [{phrase for each in scene["objects"] for phrase in _phrases(each)} for scene in scenes]
         except (OSError, ValueError, KeyError, TypeError) as error:

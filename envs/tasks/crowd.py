@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from reconmem.envs.tasks.base import SPLITS, Player, check_count, data_folder
+from reconmem.envs.tasks.base import SPLITS, Player, check_count, data_folder, in_split
 from reconmem.envs.tasks.quiz import ASK, STUDY, Frame, Observation, Picture, Quiz
 from reconmem.errors import InputError, check_choice
 from reconmem.pictures import find_pictures, square
@@ -17,8 +17,7 @@ WHITE = 255
 @functools.lru_cache(4)  # shared among the copies of an environment
 def read_objects(folder: Path, split: str, size: int) -> Picture:
     """[object, row, column, RGB]"""
-    paths = [*find_pictures(folder).values()]
-    return np.array([square(path, size) for i, path in enumerate(paths) if (i % HELD_OUT == 0) == (split == "test")])
+    return np.array([square(path, size) for path in in_split(find_pictures(folder).values(), split, HELD_OUT)])
 
 
 class Crowd(Quiz):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from reconmem.envs.tasks.base import SPLITS, Player, check_count, data_folder
+from reconmem.envs.tasks.base import SPLITS, Player, check_count, data_folder, in_split
 from reconmem.envs.tasks.quiz import ASK, SMALLEST_CNN_SIDE, STUDY, Frame, Observation, Picture, Quiz, numbered
 from reconmem.errors import InputError, check_choice, check_range
 from reconmem.pictures import read_video, shifted_and_scaled, square
@@ -37,8 +37,7 @@ class Clips:
         self.frames = [  # [class][clip][frame]
             [
                 [square(frame, size) for _, frame in itertools.islice(read_video(path, every), LONGEST_CLIP)]
-                for index, path in enumerate(paths)
-                if (index % HELD_OUT == 0) == (split == "test")
+                for path in in_split(paths, split, HELD_OUT)
             ]
             for paths in files.values()
         ]

@@ -66,9 +66,8 @@ def test_a_task_on_pictures_needs_memory_and_nothing_else(name):
     env = TASKS[name]().unwrapped
     check_env(env, skip_render_check=True)
     assert [total(episode(env, env.scripted_player(), seed)) for seed in range(10)] == pytest.approx([1] * 10)
-    assert np.mean([total(episode(env, lambda _: 1, seed)) for seed in range(300)]) == pytest.approx(
-        env.memoryless_return, abs=0.05
-    )
+    chance = 0.25 if name == "crowd" else 0.5
+    assert np.mean([total(episode(env, lambda _: 1, seed)) for seed in range(300)]) == pytest.approx(chance, abs=0.05)
     twins = zip(*(episode(env, lambda _: secret, 0, {"secret": secret}) for secret in (0, 1)), strict=True)  # noqa: B023
     assert {one[1]["phase"] for one, other in twins if not data_equivalence(one[0], other[0], exact=True)} == {"study"}
 
